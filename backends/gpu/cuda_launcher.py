@@ -90,7 +90,6 @@ def bound_launch(launch: Launch, function: c_void_p, arguments: bytearray, strea
 
 @lru_cache(maxsize=4096)
 def _config(blocks: int, threads: int, shared_bytes: int, stream: int, early: bool) -> object:
-    """Kept, since a training step's small tensors move about, and so its launches are bound anew each time."""
     return byref(_Config((blocks, 1, 1), (threads, 1, 1), shared_bytes, stream, _STARTS_EARLY, int(early)))
 
 

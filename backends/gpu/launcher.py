@@ -10,6 +10,7 @@ from winoconv.backends.plan import Kernel, Launch
 # Puts one step on its stream, while its GPU is the current one. If that fails, it raises or returns a status.
 Queue: TypeAlias = Callable[[], int | None]
 
+_CharPointer = ctypes.POINTER(ctypes.c_char)
 EMPTY_KERNEL = 'extern "C" __global__ void empty() {}'
 
 
@@ -43,4 +44,4 @@ class RuntimeLauncher(Launcher, Protocol):
 
 def as_parameters(arguments: bytearray) -> Any:
     """The `void**` that a runtime takes: a list of one, which keeps the struct alive."""
-    return ctypes.byref(ctypes.pointer(ctypes.c_char.from_buffer(arguments)))
+    return ctypes.byref(_CharPointer(ctypes.c_char.from_buffer(arguments)))

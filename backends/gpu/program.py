@@ -1,5 +1,6 @@
 """A plan's steps, loaded on a GPU. A run on buffers that it has seen before does nothing but launch."""
 
+import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -85,18 +86,24 @@ class GpuProgram:
 
 class _LoadedLaunch:
     def __init__(self, launch: Launch, launcher: Launcher, function: Any) -> None:
-        self._launch, self._launcher, self._function, self._packed = launch, launcher, function, pack(launch)
-        self._maps = [(at, each.data.buffer, Encoder(each)) for at, each in self._packed.tensor_maps]
-        self.buffers = [pointer.buffer for _, pointer in self._packed.pointers] + [name for _, name, _ in self._maps]
+        self._launch, self._launcher, self._function, packed = launch, launcher, function, pack(launch)
+        self._maps = [(at, each.data.buffer, Encoder(each)) for at, each in packed.tensor_maps]
+        self._data = bytearray(packed.data)
+        # A tensor map begins with its address, and nothing else in it depends on that.
+        pointers = (*packed.pointers, *((at, each.data) for at, each in packed.tensor_maps))
+        self._pointers = [(at, pointer.buffer, pointer.offset) for at, pointer in pointers]
+        self.buffers = [name for _, name, _ in self._pointers]
 
     def bind(self, stream: int, addresses: Mapping[str, int]) -> Queue:
-        data = bytearray(self._packed.data)
-        for at, pointer in self._packed.pointers:
-            _write_address(data, at, addresses[pointer.buffer] + pointer.offset)
+        """A training step's small tensors move about, so most of its launches come here."""
         if self._maps:
             self._launcher.attach_thread()
-        for at, name, encode in self._maps:
-            data[at : at + MAP_BYTES] = encode(addresses[name])
+            for at, name, encode in self._maps:
+                self._data[at : at + MAP_BYTES] = encode(addresses[name])
+            self._maps = []
+        data = self._data.copy()
+        for at, name, offset in self._pointers:
+            _write_address(data, at, addresses[name] + offset)
         return self._launcher.bind(self._launch, self._function, data, stream)
 
 
@@ -133,6 +140,7 @@ def _bind(
     for name, size in scratch.items():
         by_name[name], lent = lent, lent + round_up(size, _SCRATCH_ALIGNMENT)
     # A misaligned access would not fail alone: it would take the process's whole GPU context with it.
-    if odd := [name for name, address in by_name.items() if address % ALIGNMENT]:
-        raise DeviceError(f"buffer {odd[0]!r} does not start at a multiple of {ALIGNMENT} bytes")
+    if math.gcd(ALIGNMENT, *by_name.values()) != ALIGNMENT:
+        odd = next(name for name, address in by_name.items() if address % ALIGNMENT)
+        raise DeviceError(f"buffer {odd!r} does not start at a multiple of {ALIGNMENT} bytes")
     return [step.bind(stream, by_name) for step in steps]

@@ -1,69 +1,124 @@
-"""A prologue without its convolution, on a GPU: one pass from a tensor into a part of a larger one, channels last."""
+"""Passes that build an image with its channels last, on a GPU: a prologue into a part of it, and a concatenation."""
 
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
+import torch
 from torch import Tensor
 
-from winoconv.api.arrays.kind import ArrayInfo, Run
-from winoconv.api.arrays.tensors import TORCH, tensor_info
+from winoconv.api.arrays import torch_private as private
+from winoconv.api.arrays.kind import ArrayInfo, ArrayKind, Run
+from winoconv.api.arrays.tensors import TORCH, are_aligned, tensor_info
 from winoconv.api.binding import is_packed
 from winoconv.api.call import Call
-from winoconv.backends.plan import Pointer
+from winoconv.backends.plan import Launch, Pointer
 from winoconv.reference.problem import Problem, in_layout
+from winoconv.solvers.gpu.passes.concatenate import can_concatenate, concatenation_launches
 from winoconv.solvers.gpu.passes.fusion import Slot, slot_launches
 
 REMEMBERED_PASSES = 1024
 
-_passes: dict[Any, Callable[[dict[str, Tensor], Tensor], object]] = {}
+Pass: TypeAlias = Callable[..., Any]  # it takes tensors
+
+_passes: dict[Hashable, Pass] = {}
 
 
-def stage(call: Call, arrays: dict[str, Tensor], target: Tensor) -> None:
-    """`call` has only a prologue. `target` is a new tensor with its channels last, or a slice of one."""
-    key = call, TORCH.signature(arrays.values()), target.stride(), target.storage_offset()
-    if (run := _passes.get(key)) is None:
-        if len(_passes) >= REMEMBERED_PASSES:
-            _passes.clear()
-        run = _passes[key] = _new_pass(call, arrays, target)
-    run(arrays, target)
+class Part(NamedTuple):
+    """Of a tensor, as `narrow` takes it."""
+
+    axis: int
+    start: int
+    length: int
 
 
-def _new_pass(call: Call, arrays: dict[str, Tensor], target: Tensor) -> Callable[[dict[str, Tensor], Tensor], object]:
-    infos = {name: tensor_info(array) for name, array in arrays.items()}
-    unpacked = [name for name, info in infos.items() if not (info.is_usable and _layout(info))]
-    is_copy = call == Call()
-    if is_copy and (unpacked or not _has_whole_rows(target)):
-        return lambda arrays, target: target.copy_(arrays["a"])
-    if unpacked:
-        return lambda arrays, target: stage(call, arrays | {name: _packed(arrays[name]) for name in unpacked}, target)
+def staging(call: Call, names: tuple[str, ...], part: Part) -> Pass:
+    """It takes the arrays of a call that has only a prologue, and then a new tensor with its channels last."""
+    return _Site(_new_staging, call, names, part)
+
+
+def concatenation(axis: int) -> Pass:
+    """It takes images with their channels last, and returns one."""
+    return _Site(_new_concatenation, axis)
+
+
+class _Site:
+    """A pass in one place of a model, which mostly gets tensors like its last ones."""
+
+    def __init__(self, make: Callable[..., Pass], *arguments: Hashable) -> None:
+        self._make, self._arguments = make, arguments
+        self._last: tuple[Callable[..., bool], Pass] | None = None
+
+    def __call__(self, *tensors: Tensor) -> Any:
+        last = self._last
+        if last and last[0](*tensors) and are_aligned(tensors):
+            return last[1](*tensors)
+        key = self._make, self._arguments, TORCH.signature(tensors)
+        if (run := _passes.get(key)) is None:
+            if len(_passes) >= REMEMBERED_PASSES:
+                _passes.clear()
+            run = _passes[key] = self._make(*self._arguments, *tensors)
+        if are_aligned(tensors):
+            self._last = private.likeness_test(*tensors), run
+        return run(*tensors)
+
+
+def _new_staging(call: Call, names: tuple[str, ...], part: Part, *tensors: Tensor) -> Pass:
+    infos, target = [tensor_info(each) for each in tensors[:-1]], tensors[-1].narrow(*part)
+    are_packed = [bool(info.is_usable and _layout(info)) for info in infos]
+    if call == Call() and not (all(are_packed) and _has_whole_rows(target)):
+        return lambda x, whole: whole.narrow(*part).copy_(x)
+    if not all(are_packed):
+        inner = staging(call, names, part)
+        return lambda *given: inner(*map(_packed, given, [*are_packed, True]))
     if not _has_whole_rows(target):
+        inner = staging(call, names, part._replace(start=0))
 
-        def through_a_copy(arrays: dict[str, Tensor], target: Tensor) -> None:
-            stage(call, arrays, whole := _empty_channels_last(target))
-            target.copy_(whole)
+        def through_a_copy(*given: Tensor) -> None:
+            target = given[-1].narrow(*part)
+            inner(*given[:-1], alone := _empty_channels_last(target))
+            target.copy_(alone)
 
         return through_a_copy
-    slot = Slot(Pointer("out", int(target.storage_offset()) * target.itemsize), target.stride(0), target.stride(-1))
-    launch, kind = _launcher(call, infos["a"], slot, (*arrays, "out")), infos["a"].kind
-
-    def run(arrays: dict[str, Tensor], target: Tensor) -> None:
-        memory = target.as_strided((target.untyped_storage().nbytes() // target.itemsize,), (1,), 0)
-        with kind.selected():
-            launch(*arrays.values(), memory)
-
-    return run
-
-
-def _launcher(call: Call, info: ArrayInfo, slot: Slot, names: tuple[str, ...]) -> Run:
-    layout, executor = _layout(info) or "NHWC", info.kind.executor
+    x, layout = infos[0], _layout(infos[0]) or "NHWC"
     steps = {name: getattr(call, name) for name in ("norm", "pre_activation", "upsample", "padding", "padding_mode")}
-    one_tap = (1, info.shape[1], *(1,) * (len(info.shape) - 2))
-    shapes = in_layout(info.shape, layout), in_layout(one_tap, layout)
-    problem = Problem(*shapes, dtype=info.dtype.name, layout=layout, **steps)
-    launches, statistics_bytes = slot_launches(problem, slot, executor.device)
-    with info.kind.selected():
-        program = executor.load(launches)
-    return info.kind.runner(program, names, {"staged": statistics_bytes} if statistics_bytes else {})
+    one_tap = (1, x.shape[1], *(1,) * (len(x.shape) - 2))
+    problem = Problem(
+        in_layout(x.shape, layout), in_layout(one_tap, layout), dtype=x.dtype.name, layout=layout, **steps
+    )
+    slot = Slot(Pointer("out", int(target.storage_offset()) * target.itemsize), target.stride(0), target.stride(-1))
+    launches, statistics_bytes = slot_launches(problem, slot, x.kind.executor.device)
+    return _runner(x.kind, launches, (*names, "out"), {"staged": statistics_bytes} if statistics_bytes else {})
+
+
+def _new_concatenation(axis: int, *parts: Tensor) -> Pass:
+    infos, order = [tensor_info(each) for each in parts], in_layout(tuple(range(parts[0].ndim)), "NHWC")
+    rows = math.prod(parts[0].shape[outer] for outer in order[: order.index(axis)])
+    row_bytes, kind = [each.nbytes // rows for each in parts], infos[0].kind
+    if not (all(info.is_usable and is_packed(info, order) for info in infos) and can_concatenate(rows, row_bytes)):
+        return lambda *given: torch.cat(given, axis)
+    names = tuple(f"part {index}" for index in range(len(parts)))
+    run = _runner(kind, concatenation_launches(names, rows, row_bytes, kind.executor.device), (*names, "out"), {})
+    shape = [*parts[0].shape]
+    shape[axis] = sum(each.shape[axis] for each in parts)
+    return partial(_into_new, run, kind.allocator(tuple(shape), infos[0].dtype, order))
+
+
+def _into_new(run: Run, new_result: Callable[[], Tensor], *tensors: Tensor) -> Tensor:
+    run(*tensors, result := new_result())
+    return result
+
+
+def _runner(kind: ArrayKind, launches: list[Launch], names: tuple[str, ...], scratch: dict[str, int]) -> Run:
+    with kind.selected():
+        run = kind.runner(kind.executor.load(launches), names, scratch)
+
+    def from_any_device(*tensors: Tensor) -> None:
+        with kind.selected():
+            run(*tensors)
+
+    return run if kind.is_always_selected else from_any_device
 
 
 def _has_whole_rows(target: Tensor) -> bool:
@@ -78,7 +133,9 @@ def _layout(info: ArrayInfo) -> str | None:
     return next((layout for layout, order in orders.items() if is_packed(info, order)), None)
 
 
-def _packed(array: Tensor) -> Tensor:
+def _packed(array: Tensor, is_packed: bool) -> Tensor:
+    if is_packed:
+        return array
     return (_empty_channels_last(array) if array.ndim > 2 else array.new_empty(array.shape)).copy_(array)
 
 

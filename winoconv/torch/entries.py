@@ -12,6 +12,7 @@ from winoconv.api.arrays import torch_private as private
 from winoconv.torch import classes
 from winoconv.torch.cold_start import ColdStart
 from winoconv.torch.deferral.scope import Scope
+from winoconv.torch.deferral.tape import Tapes
 from winoconv.torch.modules import LAYERS
 from winoconv.torch.optimized_route import OptimizedRoute
 
@@ -24,7 +25,7 @@ class Entry:
     """What an entered module holds. `route` serves the convolutions that are called as functions."""
 
     def __init__(self, route: OptimizedRoute) -> None:
-        self.route = route
+        self.route, self._tapes = route, Tapes()
         self._idle: set[Hashable] = set()  # calls that put no convolution off, or met an obstacle, and go unwatched
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -32,18 +33,25 @@ class Entry:
 
     def call(self, name: str, method: Callable[..., Any], module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
         given = (*args, *kwargs.values())
-        sizes = [(each.shape, each.device) for each in given if isinstance(each, Tensor) and not each.is_nested]
+        tensors = (each for each in given if isinstance(each, Tensor) and not each.is_nested)
+        sizes = [(each.shape, each.dtype, each.device) for each in tensors]
         key = name, torch.is_grad_enabled(), module.training, *sizes
         if key in self._idle:
             return method(module, *args, **kwargs)
+        tape, records = self._tapes.get(key)
         restore_function_state = private.function_state_restorer()
         try:
-            with ColdStart(), Scope(self.route) as scope:
+            with ColdStart(), Scope(self.route, tape, records) as scope:
                 result = method(module, *args, **kwargs)
         finally:
             restore_function_state()  # Ctrl-C may come while a `Restored` is being entered or left
-        if (scope.met_obstacle or (sizes and not scope.convolutions)) and len(self._idle) < MOST_IDLE_CALLS:
+        agenda = scope.agenda
+        if (agenda.met_obstacle or (sizes and not agenda.has_convolved)) and len(self._idle) < MOST_IDLE_CALLS:
             self._idle.add(key)
+        elif records:
+            self._tapes.put(key, scope.recorded if agenda.has_convolved else None)
+        else:
+            self._tapes.count(key, scope.has_followed)
         return result
 
 
@@ -125,9 +133,8 @@ def _unwatched(kind: Any) -> Any:
 
     @wraps(method)
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        modes = [] if torch.compiler.is_compiling() else private.function_modes()
-        if modes and type(modes[-1]) is Scope:
-            return modes[-1].unwatched(method, self, args, kwargs)
+        if not torch.compiler.is_compiling() and type(mode := private.innermost_function_mode()) is Scope:
+            return mode.unwatched(method, self, args, kwargs)
         return method(self, *args, **kwargs)
 
     return classes.subclass(kind, {"__call__": call}, _new_block)

@@ -98,15 +98,27 @@ def operands(a: Tensor, b: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
 
 def autocast(x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
     """The operands as `torch.autocast` would hand them to PyTorch's convolution."""
-    device = x.device.type
-    if device not in _AUTOCAST_KEYS or not torch.is_autocast_enabled(device):
+    if (wanted := _autocast_target(x.device.type)) is None:
         return x, w, bias
-    dtype = torch.get_autocast_dtype(device)
 
     def cast(tensor: Tensor) -> Tensor:
-        return tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype != torch.float64 else tensor
+        return tensor.to(wanted) if tensor.dtype != wanted and _is_autocast(tensor.dtype) else tensor
 
     return cast(x), cast(w), None if bias is None else cast(bias)
+
+
+def autocast_type(operand: Any) -> torch.dtype:
+    """The one that it would have after that."""
+    dtype: torch.dtype = operand.dtype
+    return (_is_autocast(dtype) and _autocast_target(operand.device.type)) or dtype
+
+
+def _autocast_target(device: str) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device) if device in _AUTOCAST_KEYS and torch.is_autocast_enabled(device) else None
+
+
+def _is_autocast(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype != torch.float64
 
 
 def padded_by_pytorch(problem: Problem, x: Tensor) -> tuple[Tensor, list[int]]:

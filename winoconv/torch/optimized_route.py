@@ -1,6 +1,6 @@
 """What `optimize` decided for a layer: it follows PyTorch's switches, fuses, and copes with little memory."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from torch import Tensor
 from winoconv.api.arrays import torch_private as private
 from winoconv.api.arrays.tensors import kind_on
 from winoconv.api.call import Call
+from winoconv.api.call_site import Answer
 from winoconv.api.choosing import checked_options
 from winoconv.api.dispatch import LookUp, Prepared
 from winoconv.api.executable import Executable
@@ -20,7 +21,6 @@ from winoconv.reference.errors import OutOfMemoryError
 from winoconv.torch import cold_start
 from winoconv.torch.cold_start import StillCompilingError
 from winoconv.torch.deferral import upsampling
-from winoconv.torch.deferral.placeholder import reveal
 from winoconv.torch.deferral.scope import Scope
 from winoconv.torch.peer import computed_by_pytorch
 from winoconv.torch.route import Route
@@ -44,8 +44,9 @@ class OptimizedRoute(Route):
     def __init__(self, label: str, settings: Settings) -> None:
         super().__init__(label, settings.accuracy or "default", settings.strict, settings.freeze)
         self.settings = settings
-        # Of the latest call, for `report`: why no more was fused at its "input" and "result", and why "PyTorch" ran it.
+        # Of the latest call, for `report`: why no more was fused at its "input" and "result", and why PyTorch ran it.
         self.notes: dict[str, str] = {}
+        self.why_pytorch = ""
         self.fused_before: tuple[str, ...] = ()
         if not (settings.strict or settings.tune):
             self._look_up = partial(_impatiently, self._look_up)
@@ -57,9 +58,8 @@ class OptimizedRoute(Route):
         if not torch.compiler.is_compiling() and private.has_function_modes() and (scope := Scope.current()):
             if (y := scope.convolve(self, rank, x, w, bias, call)) is not None:
                 return y
-            reveal((x, w, bias))
-            if private.are_plain(x, w, bias):
-                with private.without_functions():
+            with private.without_functions():
+                if private.are_plain(x, w, bias):
                     return super().convolve(rank, x, w, bias, self.as_switched(call, w))
         return super().convolve(rank, x, w, bias, self.as_switched(call, w))
 
@@ -69,7 +69,25 @@ class OptimizedRoute(Route):
             return call._replace(accuracy="tf32")
         return call
 
-    def run_fused(self, call: Call, arrays: dict[str, Tensor]) -> Tensor:
+    def fused(self, call: Call, names: tuple[str, ...]) -> Callable[..., Tensor]:
+        answer: Answer | None = None  # if the last run needed nothing more than that
+
+        def run(*tensors: Tensor) -> Tensor:
+            nonlocal answer
+            known = answer
+            if known and (executable := known.for_tensors(tensors)) and executable.programs.is_loaded:
+                self.site.latest, self.why_pytorch = known.ran, ""
+                try:
+                    y: Tensor = executable.run(dict(zip(names, tensors)))  # noqa: B905
+                    return y
+                except _NO_MEMORY:
+                    pass
+            y, answer = self._run_fused(call, dict(zip(names, tensors, strict=True)))
+            return y
+
+        return run
+
+    def _run_fused(self, call: Call, arrays: dict[str, Tensor]) -> tuple[Tensor, Answer | None]:
         x, w = arrays["a"], arrays["b"]
         if upsampling.pays(call, x, w) and kind_on(x.device).executor.device.is_gpu:
             call, arrays["b"] = upsampling.as_transposed(call, w)
@@ -78,23 +96,29 @@ class OptimizedRoute(Route):
             call, prepared = call._replace(prepared=True), self.freezer.prepared
         if not self.refusal:
             try:
-                return self._run(call, arrays, prepared)
+                y, answer = self._run(call, arrays, prepared), self.site.answer
             except CompileError as error:
                 self.give_up(error)
-        return computed_by_pytorch(call, arrays)
+            else:
+                is_all = arrays["b"] is w and not (self.frozen or self.settings.tune)
+                return y, answer if is_all and answer and answer.call == self._as_set(call, x) else None
+        return computed_by_pytorch(call, arrays), None
 
-    def _run(self, call: Call, arrays: dict[str, Tensor], prepared: Prepared | None) -> Tensor:
-        self.notes.pop("PyTorch", None)
+    def _as_set(self, call: Call, x: Tensor) -> Call:
         if self.settings.workspace_limit is not None:
             call = call._replace(workspace_limit=self.settings.workspace_limit)
-        if _is_untried(arrays["a"].device):
+        if _is_untried(x.device):
             call = call._replace(executable_type=StrictlySpotChecked if self.strict else SpotChecked)
+        return call
+
+    def _run(self, call: Call, arrays: dict[str, Tensor], prepared: Prepared | None) -> Tensor:
+        call, self.why_pytorch = self._as_set(call, arrays["a"]), ""
         if self.settings.tune:
             from winoconv.torch.tuning import why_pytorch_wins
 
             ours, theirs = partial(self._thriftily, call, arrays, prepared), partial(computed_by_pytorch, call, arrays)
-            self.notes["PyTorch"] = why_pytorch_wins(call, arrays, ours, theirs) or ""
-            if self.notes["PyTorch"]:
+            self.why_pytorch = why_pytorch_wins(call, arrays, ours, theirs) or ""
+            if self.why_pytorch:
                 return theirs()
         return self._thriftily(call, arrays, prepared)
 
@@ -106,7 +130,7 @@ class OptimizedRoute(Route):
             except StillCompilingError as waiting:
                 with suppress(*_NO_MEMORY):
                     y: Tensor = waiting.executable.new_result().copy_(computed_by_pytorch(call, arrays, once=True))
-                    self.notes["PyTorch"] = "its kernels were still compiling"
+                    self.why_pytorch = "its kernels were still compiling"
                     return y
                 waiting.executable.programs.load()
                 continue

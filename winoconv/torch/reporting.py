@@ -56,7 +56,7 @@ def _row(name: str, route: Route) -> Row:
     held, latest = route.kept.preparations.bytes if route.kept else 0, route.site.latest
     notes = route.notes if isinstance(route, OptimizedRoute) else {}
     listed = reasons_for(str(latest.problem) if latest else route.label)
-    if reason := route.refusal or notes.get("PyTorch") or "; ".join(listed):
+    if reason := route.refusal or getattr(route, "why_pytorch", "") or "; ".join(listed):
         return Row(name, "PyTorch", (), reason, held)
     if latest is None:
         return Row(name, "not called", (), "or only in compiled or traced code", held)

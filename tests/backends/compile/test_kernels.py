@@ -25,6 +25,7 @@ from winoconv.reference.dtypes import OPERAND_TYPES, SHORT_NAMES
 from winoconv.reference.problem import DIRECTIONS, Problem
 from winoconv.solvers.choice.selection import candidates, choose
 from winoconv.solvers.gpu.passes.bias_gradient import bias_gradient_plan
+from winoconv.solvers.gpu.passes.concatenate import concatenation_launches
 from winoconv.solvers.solver import Options
 
 FAMILIES = sorted(name for name in kernel_files() if name.endswith(".hip") and not name.startswith("hopper"))
@@ -79,6 +80,8 @@ def variants(arch):
     for layout, dtype in product(("NCHW", "NHWC"), ("bfloat16", "float64")):
         for launch in bias_gradient_plan(64, 96, 3136, layout, dtype, GPUS[arch]).launches():
             found[launch.kernel.file][launch.kernel] = None
+    for launch in concatenation_launches(["a", "b"], 1000, [64, 128], GPUS[arch]):
+        found[launch.kernel.file][launch.kernel] = None
     return {family: list(kernels) for family, kernels in found.items()}
 
 

@@ -93,10 +93,15 @@ def test_a_launch_carries_the_maps_of_its_own_buffers(driver, stand_in):
         lambda _: lambda grid, block, args, *_: structs.append(args[0].tobytes()),
     )
     buffers = {name: cupy.empty((16,), "int8") for name in ("a", "b", "out", "workspace")}
+    moved = {name: cupy.empty((16,), "int8") for name in buffers}
     program(buffers)
+    program(moved)
     *_, (_, last) = maps = pack(launch).tensor_maps
-    assert all(structs[0][at : at + 128] == b"\xff" * 128 for at, _ in maps)
-    assert driver.seen[2] == buffers[last.data.buffer].data.ptr + last.data.offset
+    for struct, given in zip(structs, (buffers, moved), strict=True):
+        for at, each in maps:
+            address = given[each.data.buffer].data.ptr + each.data.offset
+            assert struct[at : at + 128] == address.to_bytes(8, "little") + b"\xff" * 120
+    assert driver.seen[2] == buffers[last.data.buffer].data.ptr + last.data.offset  # and no second time
 
 
 def test_a_refusal_shows_the_map(driver):
@@ -106,10 +111,14 @@ def test_a_refusal_shows_the_map(driver):
 
 
 @pytest.mark.gpu
-def test_the_real_driver_accepts_both_kinds():
+def test_the_real_drivers_maps_of_both_kinds_hold_their_address_in_front_and_nowhere_else():
     executor = executor_for("gpu")
     if executor.device.arch != "sm_90":
         pytest.skip("only Hopper's plans have tensor maps")
-    array = executor.empty([1 << 16], "int8")
+    arrays = [executor.empty([size], "int8") for size in (1 << 16, 1 << 30)]
     executor.launcher.attach_thread()
-    assert len({bytes(Encoder(each)(executor.address_of(array))) for each in (TILED, IM2COL)}) == 2
+    addresses = [executor.address_of(array) + offset for array in arrays for offset in (0, 16, 96, 4096)]
+    for each in (TILED, IM2COL, replace(TILED, sizes=(64, 10, 3000))):
+        maps = [bytes(Encoder(each)(address)) for address in addresses]
+        assert [int.from_bytes(found[:8], "little") - each.data.offset for found in maps] == addresses
+        assert len({found[8:] for found in maps}) == 1

@@ -7,6 +7,7 @@ import winoconv.torch
 from winoconv.api import plan_cache
 from winoconv.api.executable import Executable
 from winoconv.solvers import registry
+from winoconv.torch.deferral.playback import Playback
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +42,20 @@ def ran(monkeypatch):
     problems, run = [], Executable.run
     monkeypatch.setattr(Executable, "run", lambda self, *arrays: problems.append(self.problem) or run(self, *arrays))
     return problems
+
+
+@pytest.fixture
+def departures(monkeypatch):
+    """For each call that had a tape, how many events that had left when the call left it; None if it followed all."""
+    found, start, catch_up = [], Playback.__init__, Playback.catch_up
+
+    def leave(self):
+        found[-1] = len(self._tape.events) - [*self._tape.events, self.event].index(self.event)
+        return catch_up(self)
+
+    monkeypatch.setattr(Playback, "__init__", lambda self, tape: found.append(None) or start(self, tape))
+    monkeypatch.setattr(Playback, "catch_up", leave)
+    return found
 
 
 @pytest.fixture

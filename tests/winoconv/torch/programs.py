@@ -177,6 +177,18 @@ class Program(nn.Module):
             for _ in range(length)
         ]
 
+    def change(self, seed):
+        """One step: its operation, an operand, or only whether that is forgotten."""
+        choose = random.Random(-seed)
+        name, first, second, forgets = self.steps[index := choose.randrange(len(self.steps))]
+        other = choose.choice(list(STEPS))
+        options = (
+            (other, first, second, forgets),
+            (name, first + 1, second, forgets),
+            (name, first, second, not forgets),
+        )
+        self.steps[index] = choose.choice(options)
+
     def forward(self, x):
         self.kept, self.array, values = x, np.ones(x.shape), [self.same(x), x]
         for name, first, second, forgets in self.steps:

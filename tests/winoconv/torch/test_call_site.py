@@ -87,6 +87,14 @@ def test_a_list_that_is_edited_in_place_is_noticed(layers):
         assert_close(*(layer(x) for layer in layers))
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_nested_tensor_after_a_plain_one_gets_pytorchs_error(layers):
+    ours, x = layers[0], torch.randn(2, 4, 6, 6)
+    ours(x)
+    with pytest.raises(RuntimeError, match="Nested"):
+        ours(torch.nested.nested_tensor([x[0], x[1]]))
+
+
 def test_a_changed_setting_applies_from_the_next_call(layers, executables, monkeypatch):
     x = torch.randn(2, 4, 6, 6)
     assert_close(*(layer(x) for layer in layers))

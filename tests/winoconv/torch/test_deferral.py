@@ -2,6 +2,7 @@
 
 import copy
 import os
+from functools import partial
 
 import pytest
 import torch
@@ -16,8 +17,8 @@ from winoconv.torch.deferral import evaluation
 PROGRAMS = 3000 if os.environ.get("WINOCONV_TEST_ALL_VARIANTS") else 120
 
 
-def stage_by_pytorch(call, arrays, target):
-    x = arrays["a"]
+def stage_by_pytorch(call, names, part, *tensors):
+    arrays, x, target = dict(zip(names, tensors, strict=False)), tensors[0], tensors[-1].narrow(*part)
     steps = {name: getattr(call, name) for name in ("norm", "pre_activation", "upsample", "padding", "padding_mode")}
     problem = Problem(x.shape, (1, x.shape[1], *(1,) * (x.ndim - 2)), dtype="float64", **steps)
     target.copy_(torch_fusion.prologue(problem, "NCHW", arrays) if problem.prologue else x)
@@ -28,7 +29,8 @@ def either_way(request, monkeypatch):
     """A GPU's way keeps values channels last, and lets them share a concatenation's memory."""
     if request.param == "as on a GPU":
         monkeypatch.setattr(evaluation, "_is_on_gpu", lambda node: True)
-        monkeypatch.setattr(evaluation, "stage", stage_by_pytorch)
+        monkeypatch.setattr(evaluation, "staging", lambda *how: partial(stage_by_pytorch, *how))
+        monkeypatch.setattr(evaluation, "concatenation", lambda axis: lambda *parts: torch.cat(parts, axis))
 
 
 def sharing(tensors):
@@ -58,18 +60,33 @@ def test_revealing_a_pending_convolutions_input_is_no_write(either_way):
     torch.testing.assert_close(optimize(copy.deepcopy(theirs))(x), theirs(x))
 
 
-def test_random_programs_give_eager_values_strides_and_aliases(either_way, ran):
+def assert_runs_alike(ours, theirs, seed, batch):
+    x = torch.randn(batch, *IMAGE).double()
+    with torch.inference_mode() if seed % 2 else torch.no_grad():
+        results, expected = ours(x.clone()), theirs(x.clone())
+    story = f"seed {seed}: {theirs.steps}"
+    assert [type(each) for each in results] == [torch.Tensor] * len(expected), story
+    for result, wanted in zip(results, expected, strict=True):
+        torch.testing.assert_close(result, wanted, rtol=1e-9, atol=1e-9, check_stride=True, msg=story)
+    assert sharing(results) == sharing(expected), story
+
+
+def test_random_programs_give_eager_values_strides_and_aliases(either_way, ran, departures):
+    """Each runs as it is recorded, then from its tape, and then with a change that leaves the tape somewhere."""
+    followed = changed = 0
     for seed in range(PROGRAMS):
         torch.manual_seed(seed)
-        batch = 1 + seed // 2 % 2
-        theirs, x = Program(seed, batch).double().requires_grad_(False), torch.randn(batch, *IMAGE).double()
+        theirs = Program(seed, batch := 1 + seed // 2 % 2).double().requires_grad_(False)
         ours = optimize(copy.deepcopy(theirs), accuracy="strict")
-        with torch.inference_mode() if seed % 2 else torch.no_grad():
-            results, expected = ours(x.clone()), theirs(x.clone())
-        story = f"seed {seed}: {theirs.steps}"
-        assert [type(each) for each in results] == [torch.Tensor] * len(expected), story
-        for result, wanted in zip(results, expected, strict=True):
-            torch.testing.assert_close(result, wanted, rtol=1e-9, atol=1e-9, check_stride=True, msg=story)
-        assert sharing(results) == sharing(expected), story
-    assert sum(bool(problem.prologue) for problem in ran) > PROGRAMS
-    assert sum(problem.epilogue.residual for problem in ran) > PROGRAMS / 4
+        assert_runs_alike(ours, theirs, seed, batch)
+        departures.clear()
+        assert_runs_alike(ours, theirs, seed, batch)
+        if departures == [None]:
+            followed += 1
+            ours.change(seed), theirs.change(seed)
+            assert_runs_alike(ours, theirs, seed, batch)
+            changed += bool(departures[-1])
+    assert sum(bool(problem.prologue) for problem in ran) > 2 * PROGRAMS
+    assert sum(problem.epilogue.residual for problem in ran) > PROGRAMS / 2
+    assert followed > PROGRAMS / 2
+    assert changed > followed / 2

@@ -34,7 +34,7 @@ def operations_and_result(call, x):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @torch.no_grad()
-def test_a_family_gives_eager_values_with_its_chains_fused(family):
+def test_a_family_gives_eager_values_with_its_chains_fused(family, departures):
     model, call, x = build(family)
     expected = call(x)
     optimize(model, strict=True)
@@ -42,6 +42,8 @@ def test_a_family_gives_eager_values_with_its_chains_fused(family):
     operations, y = operations_and_result(call, x)
     assert (type(y), y.stride()) == (torch.Tensor, expected.stride())
     assert error(y, expected) < 2e-5
+    assert error(call(x), expected) < 2e-5
+    assert departures[-1] is None
     gone, steps = FUSED[family]
     assert not {"convolution", *gone.split()} & operations
     assert set(steps.split(", ")) <= {step for row in report(model) for step in row.fused}
@@ -55,7 +57,8 @@ def check_in_16_bits(family, device, where):
     expected = call(x)
     optimize(model, strict=True)
     with where:
-        y = call(x)
+        y, again = call(x), call(x)
+    assert error(again, exact) < 2 * error(expected, exact)
     assert y.stride() == expected.stride()
     assert error(y, exact) < 2 * error(expected, exact)
     return {step for row in report(model) for step in row.fused}

@@ -15,7 +15,8 @@ import winoconv
 from tests.winoconv.torch.blocks import Block, pair
 from tests.winoconv.torch.helpers import assert_close
 from winoconv.torch import optimize
-from winoconv.torch.deferral import circumstances, scope
+from winoconv.torch.deferral import agenda, arguments, circumstances
+from winoconv.torch.deferral.circumstances import Circumstances
 
 
 @torch.no_grad()
@@ -37,7 +38,7 @@ def test_a_call_that_convolves_on_another_stream_is_waited_for_once_and_then_lef
         return h
 
     streams, waits, (ours, theirs) = [None], [], pair(fork)
-    monkeypatch.setattr(scope, "present", lambda device: (False, streams[-1], None))
+    monkeypatch.setattr(arguments, "present", lambda device: Circumstances(device, False, streams[-1], None))
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda device: waits.append(len(ran)))
     for _ in range(2):
@@ -130,7 +131,7 @@ def test_threads_may_read_one_placeholder_at_once(x, monkeypatch):
     def fan_out(h):
         return sum(pool.map(torch.tanh, [h] * 3))
 
-    reveal, (ours, theirs) = scope.Scope.reveal, pair(fan_out)
-    monkeypatch.setattr(scope.Scope, "reveal", lambda *arguments: time.sleep(0.02) or reveal(*arguments))
+    reveal, (ours, theirs) = agenda.Agenda.revealed, pair(fan_out)
+    monkeypatch.setattr(agenda.Agenda, "revealed", lambda *given: time.sleep(0.02) or reveal(*given))
     with ThreadPoolExecutor(3) as pool:
         assert_close(ours(x), theirs(x))

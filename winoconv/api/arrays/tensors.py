@@ -57,9 +57,9 @@ class TensorKind(ArrayKind):
 
     def allocator(self, shape: Shape, dtype: DType, order: Shape) -> Callable[[], Tensor]:
         strides = tuple(math.prod(shape[inner] for inner in order[position + 1 :]) for position in inverse(order))
-        return self._allocator(shape, strides, getattr(torch, dtype.name))
+        return self.strided_allocator(shape, strides, getattr(torch, dtype.name))
 
-    def _allocator(self, shape: Shape, strides: Shape, dtype: torch.dtype) -> Callable[[], Tensor]:
+    def strided_allocator(self, shape: Shape, strides: Shape, dtype: torch.dtype) -> Callable[[], Tensor]:
         return partial(torch.empty_strided, shape, strides, dtype=dtype, device=self.device)
 
     def transposed(self, array: Tensor, order: Shape) -> Tensor:
@@ -95,7 +95,7 @@ class GpuTensorKind(TensorKind):
     def selected(self) -> AbstractContextManager[Any]:
         return torch.cuda.device(self._gpu)
 
-    def _allocator(self, shape: Shape, strides: Shape, dtype: torch.dtype) -> Callable[[], Tensor]:
+    def strided_allocator(self, shape: Shape, strides: Shape, dtype: torch.dtype) -> Callable[[], Tensor]:
         return partial(self._cuda.empty_strided, shape, strides, dtype)
 
     def runner(self, program: GpuProgram, names: Sequence[str], scratch: Mapping[str, int]) -> Run:
@@ -129,6 +129,10 @@ def _signature(tensors: Iterable[Tensor]) -> tuple[Any, ...]:
     for t in tensors:
         found += (type(t), t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % ALIGNMENT, t.is_neg())
     return found
+
+
+def are_aligned(tensors: Iterable[Tensor]) -> bool:
+    return math.gcd(ALIGNMENT, *map(address_of, tensors)) == ALIGNMENT
 
 
 def tensor_info(tensor: Tensor, kind: TensorKind | None = None) -> ArrayInfo:

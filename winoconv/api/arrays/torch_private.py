@@ -6,7 +6,8 @@ public wrappers.
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,17 +20,24 @@ from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map as tree_map
 
+Mode = TypeVar("Mode")
+
 _core: Any = torch._C
 _torch: Any = torch
+_make_wrapper_subclass = _torch.Tensor._make_wrapper_subclass
 _PLAIN = (Tensor, Parameter)
 _has_deterministic_algorithms: Callable[[], bool] = _core._get_deterministic_algorithms
 _has_deterministic_cudnn: Callable[[], bool] = _core._get_cudnn_deterministic
+_dispatch_modes: Callable[[], int] = _core._len_torch_dispatch_stack
+_has_transforms: Callable[[], bool] = _core._are_functorch_transforms_active
 
 TRACING_TENSORS = (FakeTensor, FunctionalTensor)  # they stand for plain ones while PyTorch traces
 PARAMETER_DATA: Any = vars(_core.TensorBase)["data"]
 any_requires_grad: Callable[..., bool] = _core._any_requires_grad
 is_any_autocast_enabled: Callable[[], bool] = _core._is_any_autocast_enabled
 is_tracing: Callable[[], bool] = _core._is_tracing
+# What `is_watched` goes by.
+WATCHERS = (_dispatch_modes, is_tracing, _has_transforms, partial(getattr, forward_ad, "_current_level"))
 has_forward_gradients: Callable[[], bool] = _core._is_fwd_grad_enabled  # not in inference mode or a `Function.forward`
 has_function_modes: Callable[[], bool] = _core._is_torch_function_mode_enabled
 without_functions: Callable[[], Any] = _core.DisableTorchFunction  # no mode and no subclass hears of an operation
@@ -60,7 +68,7 @@ def is_deterministic() -> bool:
 
 def is_transformed() -> bool:
     """Whether `torch.func` or forward-mode differentiation is at work."""
-    return bool(_core._are_functorch_transforms_active() or forward_ad._current_level >= 0)
+    return bool(_has_transforms() or forward_ad._current_level >= 0)
 
 
 def has_tangent(tensor: Tensor) -> bool:
@@ -69,7 +77,7 @@ def has_tangent(tensor: Tensor) -> bool:
 
 def is_watched() -> bool:
     """Whether a dispatch mode, a tracer or a transform must see each operation."""
-    return bool(_core._len_torch_dispatch_stack() or is_tracing() or is_transformed())
+    return bool(_dispatch_modes() or is_tracing() or _has_transforms() or forward_ad._current_level >= 0)
 
 
 def are_plain(a: Any, b: Any, c: Any) -> bool:
@@ -79,13 +87,16 @@ def are_plain(a: Any, b: Any, c: Any) -> bool:
         and type(a) in _PLAIN
         and type(b) in _PLAIN
         and (c is None or type(c) in _PLAIN)
-        and not a.is_meta
+        and not (a.is_meta or a.is_nested or b.is_nested or (c is not None and c.is_nested))
         and not is_watched()
     )
 
 
 def likeness_test(*tensors: Tensor) -> Callable[..., bool]:
-    """Whether as many others have these ones' classes, types, devices, flags, shapes and strides."""
+    """Whether as many others have these ones' classes, types, devices, flags, shapes and strides.
+
+    A nested tensor among those others would abort the process.
+    """
     test: Callable[..., bool] = _core._dynamo.guards.TensorGuards(
         *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
     ).check
@@ -135,8 +146,17 @@ def allows_tf32() -> bool:
     return bool(_core._get_fp32_precision_getter("cuda", "conv") == "tf32")
 
 
-def function_modes() -> list[Any]:
-    return [_core._get_function_stack_at(index) for index in range(_core._len_torch_function_stack())]
+def function_mode(kind: type[Mode]) -> Mode | None:
+    """The outermost of this class."""
+    for index in range(_core._len_torch_function_stack()):
+        if type(mode := _core._get_function_stack_at(index)) is kind:
+            return mode
+    return None
+
+
+def innermost_function_mode() -> object:
+    count = _core._len_torch_function_stack()
+    return _core._get_function_stack_at(count - 1) if count else None
 
 
 def function_state_restorer() -> Callable[[], object]:
@@ -147,22 +167,23 @@ def function_state_restorer() -> Callable[[], object]:
     return restorer
 
 
-def stream_of(gpu: int) -> tuple[int, int, int]:
-    """The current stream, as numbers that `stream_from` takes."""
-    numbers: tuple[int, int, int] = _core._cuda_getCurrentStream(gpu)
-    return numbers
+def stream_gauge(gpu: int) -> Callable[[], tuple[int, int, int]]:
+    """It gives the current stream, as numbers that `stream_from` takes."""
+    return partial(_core._cuda_getCurrentStream, gpu)
 
 
 def stream_from(numbers: tuple[int, int, int]) -> Any:
     return _torch.cuda.Stream(stream_id=numbers[0], device_index=numbers[1], device_type=numbers[2])
 
 
-def tensor_without_memory(kind: Any, like: Tensor, device: torch.device) -> Any:
+def description_of(like: Tensor, device: torch.device) -> tuple[Any, ...]:
+    """For `tensor_without_memory`. Keywords would double its time; the last two send questions to Python."""
+    return tuple(like.shape), like.stride(), None, None, like.dtype, torch.strided, device, False, False, "sizes", True
+
+
+def tensor_without_memory(kind: Any, description: tuple[Any, ...]) -> Any:
     """Asked for its address, it raises. Asked by C++ for its device or sizes, it calls `__torch_dispatch__`."""
-    tensor = _torch.Tensor._make_wrapper_subclass(
-        kind, like.shape, like.stride(), dtype=like.dtype, device=device,
-        dispatch_device=True, dispatch_sizes_strides_policy="sizes",
-    )  # fmt: skip
+    tensor = _make_wrapper_subclass(kind, *description)
     _core._set_throw_on_mutable_data_ptr(tensor)
     return tensor
 
@@ -181,6 +202,11 @@ def swap(first: Tensor, second: Tensor) -> None:
 
 def version(tensor: Tensor) -> int:
     return tensor._version
+
+
+def versions_of(*tensors: Tensor) -> list[int | None]:
+    """None for one that does not count its writes."""
+    return [None if tensor.is_inference() else tensor._version for tensor in tensors]
 
 
 def unchecked_apply(function: Any) -> Callable[..., Tensor]:

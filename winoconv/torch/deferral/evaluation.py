@@ -1,21 +1,26 @@
-"""Computes nodes. What feeds a convolution is written by our kernels, channels last; the rest is PyTorch's."""
+"""Computes nodes. What feeds a convolution is written by our kernels, channels last; the rest is PyTorch's.
 
-from collections.abc import Iterable
-from functools import lru_cache
+Whatever makes or reads a tensor, or changes what a node is worth, goes through `do`, so that a tape can repeat it.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 from winoconv.api.arrays import torch_private as private
 from winoconv.api.arrays.tensors import kind_on
 from winoconv.api.call import Call
-from winoconv.api.staging import stage
+from winoconv.api.staging import Part, concatenation, staging
 from winoconv.reference.errors import Error
 from winoconv.torch.deferral import chains
 from winoconv.torch.deferral.chains import After, Before
 from winoconv.torch.deferral.node import VIEWS, Node, Operand, pending
 from winoconv.torch.deferral.patterns import is_number
-from winoconv.torch.deferral.strides import empty_as, layout_of, meta_image
+from winoconv.torch.deferral.recorder import Doer
+from winoconv.torch.deferral.strides import layout_of, meta_image
 from winoconv.torch.operators import VECTOR
 
 
@@ -29,7 +34,8 @@ class Layer(Protocol):
     def as_switched(self, call: Call, w: Any) -> Call:
         """The call as PyTorch's switches have it now."""
 
-    def run_fused(self, call: Call, arrays: dict[str, Tensor]) -> Tensor: ...
+    def fused(self, call: Call, names: tuple[str, ...]) -> Callable[..., Tensor]:
+        """It runs the call on these arrays, which always have the same shapes."""
 
 
 class Convolution(NamedTuple):
@@ -47,7 +53,7 @@ class Staged(NamedTuple):
     origin: str | int | None
 
 
-def value_of(operand: Any, for_convolution: bool = False) -> Any:
+def value_of(do: Doer, operand: Any, for_convolution: bool = False) -> Any:
     """With any strides. Nobody may write to it."""
     if type(operand) is not Node:
         return operand
@@ -55,56 +61,64 @@ def value_of(operand: Any, for_convolution: bool = False) -> Any:
     if node.value is not None:
         return node.value
     if node.op in VIEWS:
-        return _replayed(node, for_convolution)
+        return _replayed(do, node, for_convolution)
+    may_stage = for_convolution and 3 <= len(node.shape) <= 5 and _is_on_gpu(node)
     if after := chains.epilogue_of(node):
-        return node.resolve(_convolved(after, node, for_convolution))
-    if for_convolution and 3 <= len(node.shape) <= 5 and _is_on_gpu(node):
-        if node.op == "cat":
-            return node.resolve(_gathered(node))
-        if (before := _whole_prologue(node)).is_work:
-            target = _channels_last(node)
-            node.staged = _stage(before, target)
-            return node.resolve(target)
-    value = _replayed(node, for_convolution)
-    if node.op == "reshape":  # PyTorch would have copied, but this input may have other strides
-        node.shares_memory = private.shares_memory(value, node.inputs[0].base().value)
-    return node.resolve(value)
+        value = _convolved(do, after, node, for_convolution)
+    elif may_stage and node.op == "cat":
+        value = _gathered(do, node)
+    elif may_stage and (before := _whole_prologue(node)).is_work:
+        node.staged = _stage(do, before, value := _channels_last(do, node), Part(1, 0, node.shape[1]))
+    else:
+        value = _replayed(do, node, for_convolution)
+        if node.op == "reshape":  # PyTorch would have copied, but this input may have other strides
+            if private.shares_memory(value, source := node.inputs[0].base().value):
+                do.note(_share_memory, node)
+            else:
+                value = do(_apart, value, source)
+    do.note(Node.resolve, node, value)
+    return value
 
 
-def revealed(node: Node) -> Tensor:
+def revealed(do: Doer, node: Node) -> Tensor:
     """With the strides that the program expects, and memory that it may write to."""
     if not node.is_revealed:
         if node.op in VIEWS:
-            value = node.replay(revealed(node.inputs[0]))
+            value = do(node.replay, revealed(do, node.inputs[0]))
         else:
-            value = value_of(node)
-            axes = zip(node.shape, value.stride(), strides := node.meta.stride(), strict=True)
-            if node.shares_memory or any(size > 1 and stride != wanted for size, stride, wanted in axes):
-                value = empty_as(node.meta, node.device).copy_(value)
-            elif value.stride() != strides:  # on axes of size 1, by which PyTorch also tells layouts apart
-                value = value.data.as_strided_(node.shape, strides)  # pending readers would take it for a write
-        node.resolve(value)
-        node.is_revealed = True
+            value = value_of(do, node)
+            value = do(_copied if node.shares_memory else _laid_out, value, node.meta.stride())
+        do.note(_reveal, node, value)
     assert node.value is not None
     return node.value
 
 
-def prologue_arguments(before: Before) -> tuple[Call, dict[str, Tensor]]:
-    """A call that has only these steps, and their arrays with "a" first."""
-    _check(before.nodes)
-    # Always a new object, since revealing a node takes its value's over.
-    x = value_of(before.source, for_convolution=True).permute(before.axes)
-    arrays, norm = {"a": x}, before.norm and before.norm.norm
-    if norm:
-        for name, values, neutral in zip(("norm_weight", "norm_bias"), _gain_and_shift(before), (1, 0), strict=True):
-            if not is_number(values):
-                arrays[name] = _for_each_channel(values if values.dtype == x.dtype else values.to(x.dtype), x.shape[1])
-            elif values != neutral:
-                arrays[name] = x.new_full((x.shape[1],), values)
-        norm = norm._replace(has_weight="norm_weight" in arrays, has_bias="norm_bias" in arrays)
-    if before.alpha is not None:
-        arrays["pre_alpha"] = _for_each_channel(value_of(before.alpha), x.shape[1])
-    return _call_of(norm, before.activation, before.upsample, before.padding, before.padding_mode), arrays
+def _share_memory(*nodes: Node) -> None:
+    for node in nodes:
+        node.shares_memory = True
+
+
+def _reveal(node: Node, value: Tensor) -> None:
+    node.resolve(value)
+    node.is_revealed = True
+
+
+def _apart(value: Tensor, source: Tensor) -> Tensor:
+    """When a tape is followed, the source may have other strides than it had."""
+    return value.clone() if private.shares_memory(value, source) else value
+
+
+def _laid_out(value: Tensor, strides: tuple[int, ...]) -> Tensor:
+    if value.stride() == strides:
+        return value
+    if any(size > 1 and own != wanted for size, own, wanted in zip(value.shape, value.stride(), strides, strict=True)):
+        return _copied(value, strides)
+    # PyTorch also tells layouts apart by axes of size 1. Without `data`, pending readers would take this for a write.
+    return value.data.as_strided_(value.shape, strides)
+
+
+def _copied(value: Tensor, strides: tuple[int, ...]) -> Tensor:
+    return value.new_empty_strided(value.shape, strides).copy_(value)
 
 
 def origin_of(source: Operand) -> str | int | None:
@@ -114,62 +128,89 @@ def origin_of(source: Operand) -> str | int | None:
     return id(source)
 
 
-@lru_cache(maxsize=1024)
-def _call_of(norm: Any, activation: Any, upsample: Any, padding: Any, mode: str) -> Call:
-    return Call(padding=padding or 0, norm=norm, pre_activation=activation, upsample=upsample, padding_mode=mode)
+def prologue_arguments(do: Doer, before: Before, are_kept: bool) -> tuple[Call, dict[str, Tensor]]:
+    """A call that has only these steps, and their arrays with "a" first.
+
+    Those that `are_kept` in a node are no other node's value, whose object is taken over when that is revealed.
+    """
+    _check(do, before.nodes)
+    x = value_of(do, before.source, for_convolution=True)
+    if before.axes != tuple(range(x.ndim)):
+        x = do(Tensor.permute, x, before.axes)
+    elif are_kept and type(before.source) is Node:
+        x = do(Tensor.detach, x)
+    arrays, norm, channels = {"a": x}, before.norm and before.norm.norm, x.shape[1]
+    if norm:
+        for name, values, neutral in zip(
+            ("norm_weight", "norm_bias"), _gain_and_shift(do, before), (1, 0), strict=True
+        ):
+            if not is_number(values):
+                values = values if values.dtype == x.dtype else do(Tensor.to, values, x.dtype)
+                arrays[name] = _for_each_channel(do, values, channels)
+            elif values != neutral:
+                arrays[name] = do(Tensor.new_full, x, (channels,), values)
+        norm = norm._replace(has_weight="norm_weight" in arrays, has_bias="norm_bias" in arrays)
+    if before.alpha is not None:
+        arrays["pre_alpha"] = _for_each_channel(do, _flat(do, before.alpha), channels)
+    moves = Call(upsample=before.upsample, padding=before.padding or 0, padding_mode=before.padding_mode)
+    return moves._replace(norm=norm, pre_activation=before.activation), arrays
 
 
-@lru_cache(maxsize=4096)
-def _with_epilogue(call: Call, layout: str, activation: Any, scale: float) -> Call:
-    return call._replace(result_layout=layout, activation=activation, scale=scale)
+def _flat(do: Doer, operand: Any) -> Any:
+    """A number, or a vector that is no node's value."""
+    if is_number(operand) or (isinstance(operand, Tensor) and operand.ndim == 1):
+        return operand
+    return do(Tensor.reshape, value_of(do, operand), -1)
 
 
-def _for_each_channel(values: Tensor, channels: int) -> Tensor:
-    return values.reshape(channels) if values.numel() == channels else values.reshape(1).expand(channels)
+def _for_each_channel(do: Doer, vector: Tensor, channels: int) -> Tensor:
+    return vector if len(vector) == channels else do(Tensor.expand, vector, channels)
 
 
-def _gain_and_shift(before: Before) -> tuple[Any, Any]:
+def _gain_and_shift(do: Doer, before: Before) -> tuple[Any, Any]:
     """Numbers or vectors. Most models need no operation here, since their numbers cancel."""
     assert before.norm
     factor, gain, shift = before.norm.gain, 1, 0  # the gain is the product of the first two
     for op, operand in (("mul", before.norm.weight), ("add", before.norm.bias), *before.affine):
         if operand is None:
             continue
-        values = value_of(operand)
-        values = values if is_number(values) or values.ndim == 1 else values.reshape(-1)
+        values = _flat(do, operand)
         if op == "add":
-            shift = _combined("add", shift, values)
+            shift = _combined(do, "add", shift, values)
             continue
-        shift = shift if is_number(shift) and shift == 0 else _combined("mul", shift, values)
-        factor, gain = (factor * values, gain) if is_number(values) else (factor, _combined("mul", gain, values))
-    return _combined("mul", gain, 1 if abs(factor - 1) < 1e-15 else factor), shift
+        shift = shift if is_number(shift) and shift == 0 else _combined(do, "mul", shift, values)
+        factor, gain = (factor * values, gain) if is_number(values) else (factor, _combined(do, "mul", gain, values))
+    return _combined(do, "mul", gain, 1 if abs(factor - 1) < 1e-15 else factor), shift
 
 
-def _combined(op: str, a: Any, b: Any) -> Any:
+def _combined(do: Doer, op: str, a: Any, b: Any) -> Any:
     """In fp32 or better, so that it is rounded only once more."""
-    neutral = int(op == "mul")
+    neutral, combine = int(op == "mul"), getattr(operator, op)
+    if is_number(a) and is_number(b):
+        return combine(a, b)
     if is_number(a) and a == neutral:
         return b
     if is_number(b) and b == neutral:
         return a
-    a, b = (each if is_number(each) or each.itemsize > 2 else each.float() for each in (a, b))
-    return a * b if op == "mul" else a + b
+    return do(combine, *(each if is_number(each) or each.itemsize > 2 else do(Tensor.float, each) for each in (a, b)))
 
 
-def _convolved(after: After, result: Node, for_convolution: bool) -> Tensor:
-    _check(after.nodes)
+def _convolved(do: Doer, after: After, result: Node, for_convolution: bool) -> Tensor:
+    _check(do, after.nodes)
     node = after.convolution
     layer, call, names = node.detail
     arrays, (batch, channels) = dict(zip(names, node.inputs, strict=True)), node.shape[:2]
     if after.bias is not None:
-        added = value_of(after.bias)
-        added = added.reshape(len(added) if added.ndim == len(node.shape) else 1, -1)
-        added = added + arrays["bias"] if "bias" in arrays else added
-        arrays["bias"] = _for_each_channel(added, channels) if len(added) == 1 else added.expand(batch, channels)
+        added = value_of(do, after.bias)
+        images = len(added) if added.ndim == len(node.shape) else 1
+        added = do(Tensor.reshape, added, -1 if images == 1 else (images, -1))
+        added = do(torch.add, added, arrays["bias"]) if "bias" in arrays else added
+        shape = (channels,) if images == 1 else (batch, channels)
+        arrays["bias"] = added if added.shape == shape else do(Tensor.expand, added, shape)
     if after.alpha is not None:
-        arrays["alpha"] = _for_each_channel(value_of(after.alpha), channels)
+        arrays["alpha"] = _for_each_channel(do, _flat(do, after.alpha), channels)
     if after.residual is not None:
-        arrays["residual"] = value_of(after.residual, for_convolution)
+        arrays["residual"] = value_of(do, after.residual, for_convolution)
     if for_convolution and after.residual is not None:  # kernels find the residual by the result's addresses
         layout = "NHWC" if arrays["residual"].stride(1) == 1 else "NCHW"
     else:
@@ -177,38 +218,40 @@ def _convolved(after: After, result: Node, for_convolution: bool) -> Tensor:
     for reader in result.readers():
         if reader.op in ("add", "mul", "div"):
             layer.notes["result"] = f"goes to {reader.op}, which could not be fused with it"
-    y: Tensor = layer.run_fused(_with_epilogue(call, layout, after.activation, after.scale), arrays)
+    call = call._replace(result_layout=layout, activation=after.activation, scale=after.scale)
+    y: Tensor = do(layer.fused(call, tuple(arrays)), *arrays.values())
     return y
 
 
-def _gathered(node: Node) -> Tensor:
-    """A concatenation, channels last, into which each part's own prologue writes."""
-    _check([node])
-    parts, node.staged = node.inputs, Staged(("cat",), None)
-    befores = [_whole_prologue(part) if pending(part) else None for part in parts]
+def _gathered(do: Doer, node: Node) -> Tensor:
+    """A concatenation, channels last, into which each input's own prologue writes."""
+    _check(do, [node])
+    inputs, axis, node.staged = node.inputs, node.detail, Staged(("cat",), None)
+    befores = [_whole_prologue(each) if pending(each) else None for each in inputs]
     if not any(before and before.is_work for before in befores):
-        values = [value_of(part, for_convolution=True) for part in parts]
+        values = [value_of(do, each, for_convolution=True) for each in inputs]
         if all(value.stride(1) == 1 for value in values):
-            joined: Tensor = node.replay(*values)
+            joined: Tensor = do(concatenation(axis), *values)
             return joined
-    whole = _channels_last(node)
-    slots = whole.split_with_sizes([part.shape[node.detail] for part in parts], node.detail)
-    # The parts with a prologue first, since the others are often frames of them.
-    work = [(part, slot, before) for part, slot, before in zip(parts, slots, befores, strict=True)]
-    for part, slot, before in sorted(work, key=lambda each: not (each[2] and each[2].is_work)):
-        if before and before.is_work and pending(part):
-            staged = _stage(before, slot)
+    whole, sizes = _channels_last(do, node), [each.shape[axis] for each in inputs]
+    parts = [Part(axis, sum(sizes[:index]), size) for index, size in enumerate(sizes)]
+    # The inputs with a prologue first, since the others are often frames of them.
+    work = zip(inputs, parts, befores, strict=True)
+    for each, part, before in sorted(work, key=lambda entry: not (entry[2] and entry[2].is_work)):
+        if before and before.is_work and pending(each):
+            staged = _stage(do, before, whole, part)
             node.staged = staged._replace(steps=(*staged.steps, "cat"))
-            if part.op not in VIEWS:
-                part.resolve(slot)
-                part.shares_memory = node.shares_memory = True
+            if each.op not in VIEWS:
+                do.note(_share_memory, each, node)
+                do.note(Node.resolve, each, do(Tensor.narrow, whole, *part))
         else:
-            stage(Call(), {"a": value_of(part, for_convolution=True)}, slot)
+            do(staging(Call(), ("a",), part), value_of(do, each, for_convolution=True), whole)
     return whole
 
 
-def _stage(before: Before, target: Tensor) -> Staged:
-    stage(*prologue_arguments(before), target)
+def _stage(do: Doer, before: Before, whole: Tensor, part: Part) -> Staged:
+    call, arrays = prologue_arguments(do, before, are_kept=False)
+    do(staging(call, tuple(arrays), part), *arrays.values(), whole)
     return Staged(before.steps, origin_of(before.source))
 
 
@@ -216,24 +259,30 @@ def _whole_prologue(node: Node) -> Before:
     return chains.prologue_of(node, zero_padding=False, other_padding=True, upsampling=True)
 
 
-def _channels_last(node: Node) -> Tensor:
-    return empty_as(meta_image(node.shape, node.dtype, "NHWC"), node.device)
+def _channels_last(do: Doer, node: Node) -> Tensor:
+    strides = meta_image(node.shape, node.dtype, "NHWC").stride()
+    return do(kind_on(node.device).strided_allocator(tuple(node.shape), strides, node.dtype))
 
 
-def _replayed(node: Node, for_convolution: bool) -> Any:
-    _check([node])
+def _replayed(do: Doer, node: Node, for_convolution: bool) -> Any:
+    _check(do, [node])
     node.was_replayed = True
-    return node.replay(*[value_of(each, for_convolution) for each in node.inputs])
+    return do(node.replay, *[value_of(do, each, for_convolution) for each in node.inputs])
 
 
 def _is_on_gpu(node: Node) -> bool:
     return kind_on(node.device).executor.device.is_gpu
 
 
-def _check(nodes: Iterable[Node]) -> None:
+def _check(do: Doer, nodes: Iterable[Node]) -> None:
     for node in nodes:
-        if node.has_stale_input():
-            raise Error(
-                f"an input of a pending {node.op} was overwritten by another thread, TorchScript or compiled code, "
-                "where winoconv.torch.optimize cannot see it; use winoconv.torch.convert for this model"
-            )
+        if any(version is not None for version in node.versions):
+            do(_check_versions, node.op, node.versions, *node.tensors())
+
+
+def _check_versions(op: str, versions: list[int | None], *tensors: Tensor) -> None:
+    if private.versions_of(*tensors) != versions:
+        raise Error(
+            f"an input of a pending {op} was overwritten by another thread, TorchScript or compiled code, "
+            "where winoconv.torch.optimize cannot see it; use winoconv.torch.convert for this model"
+        )

@@ -1,14 +1,13 @@
 """A value that has not been computed yet, or that the program has not seen yet."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 from weakref import ref
 
 import torch
 from torch import Tensor
 
-from winoconv.api.arrays import torch_private as private
 from winoconv.torch.deferral.circumstances import Circumstances
 
 # They share their input's memory: with the same axes, with the axes in another order, and in any other way.
@@ -29,6 +28,7 @@ class Node:
         meta: a tensor without memory that has the shape, type and strides which the program is to see.
         detail: what a pattern needs to know besides, such as a norm's groups.
         value: until the node is revealed, this may have other strides than `meta`, or share another node's memory.
+        versions: the writes that each of its tensors had seen when it was made.
         depth: the longest chain of pending operations behind it.
     """
 
@@ -36,6 +36,7 @@ class Node:
     value: Tensor | None = None
     placeholder: Callable[[], Any] = staticmethod(nothing)
     is_revealed = shares_memory = was_replayed = False
+    versions: Sequence[int | None] = ()
     staged: Any = None  # the prologue by which a pass of ours has computed it
 
     def __init__(
@@ -45,7 +46,6 @@ class Node:
         self.shape, self.dtype = meta.shape, meta.dtype
         self.device: torch.device = inputs[0].device
         self._readers: list[ref[Node]] = []
-        self._versions: list[tuple[Tensor, int]] = []
         depth, holds_convolution = 0, op == "conv"
         for each in inputs:
             if type(each) is Node:
@@ -53,17 +53,15 @@ class Node:
                 if each.value is None:
                     depth = max(depth, each.depth + 1)
                     holds_convolution |= each.holds_convolution
-            elif isinstance(each, Tensor) and not each.is_inference():
-                self._versions.append((each, private.version(each)))
         self.depth: int = depth
         self.holds_convolution: bool = holds_convolution
 
-    def resolve(self, value: Tensor) -> Tensor:
-        self.value, self.inputs, self.detail, self._versions = value, (), None, []
-        return value
+    def resolve(self, value: Tensor) -> None:
+        self.value, self.inputs, self.detail = value, (), None
 
-    def has_stale_input(self) -> bool:
-        return bool(self._versions) and any(private.version(tensor) != known for tensor, known in self._versions)
+    def tensors(self) -> list[Tensor]:
+        """Those among its inputs."""
+        return [each for each in self.inputs if isinstance(each, Tensor)]
 
     def largest_held(self) -> float:
         """The bytes of the largest tensor that it keeps alive. A pending convolution keeps several."""

@@ -37,10 +37,6 @@ def meta_image(shape: tuple[int, ...], dtype: torch.dtype, layout: str) -> Tenso
     return torch.empty_permuted(shape, order, dtype=dtype, device="meta")
 
 
-def empty_as(meta: Tensor, device: torch.device) -> Tensor:
-    return torch.empty_strided(meta.shape, meta.stride(), dtype=meta.dtype, device=device)
-
-
 def _extents(operand: Any) -> Extents:
     if type(operand) is Node:
         return operand.shape, operand.meta.stride()
