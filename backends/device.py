@@ -87,6 +87,11 @@ class Device:
         """Whether a kernel can start while the one before it ends: NVIDIA's programmatic dependent launch."""
         return self.vendor == "nvidia" and int(self.arch.removeprefix("sm_")) >= 90
 
+    @property
+    def copies_to_shared_memory(self) -> bool:
+        """Whether it can do so without registers, as NVIDIA's `cp.async` does."""
+        return self.vendor == "nvidia" and int(self.arch.removeprefix("sm_")) >= 80
+
     def flops(self, dtype: str) -> float:
         """Peak operations per second of a matrix product of this type."""
         plain = {"float64": self.float64_rate, "float16": self.dot_rate}.get(dtype) or self.float32_rate

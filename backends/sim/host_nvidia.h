@@ -41,6 +41,27 @@ DEVICE Words<4> ldmatrix(const void* row) {
     return matrices;
 }
 
+// A copy spoils its target when it starts and lands when it is awaited, so that any access in between shows.
+template <int GROUPS, int COUNT>
+struct Copies {
+    using Cell = Bits<16>::Type;
+    Cell* targets[GROUPS][COUNT];
+    Cell values[GROUPS][COUNT];
+    int counts[GROUPS] = {}, committed = 0, landed = 0;
+
+    void start(void* to, const void* from, bool valid) {
+        const int group = committed % GROUPS, index = counts[group]++;
+        values[group][index] = valid ? *static_cast<const Cell*>(from) : Cell{};
+        *(targets[group][index] = static_cast<Cell*>(to)) = ~Cell{};
+    }
+    void commit() { ++committed; }
+    template <int LATEST>
+    void await() {
+        for (; landed < committed - LATEST; counts[landed++ % GROUPS] = 0)
+            for (int index = 0; index < counts[landed % GROUPS]; ++index) *targets[landed % GROUPS][index] = values[landed % GROUPS][index];
+    }
+};
+
 #define MMA_SYNC(Element, SumType, number)                                                \
     DEVICE void mma_sync(Element, SumType* sums, Words<4> a, u32 b0, u32 b1) {            \
         const u32 b[] = {b0, b1};                                                         \

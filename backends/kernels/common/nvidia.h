@@ -120,6 +120,17 @@ DEVICE Words<4> ldmatrix(const void* row) {
 }
 
 #if __CUDA_ARCH__ >= 800
+// A thread's copies of 16 bytes to shared memory, which end in GROUPS of at most COUNT. One that is not valid writes zeros.
+template <int GROUPS, int COUNT>
+struct Copies {
+    DEVICE void start(void* to, const void* from, bool valid) {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(valid ? 16 : 0) : "memory");
+    }
+    DEVICE void commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+    template <int LATEST>  // the groups that may still be under way
+    DEVICE void await() { asm volatile("cp.async.wait_group %0;" ::"n"(LATEST) : "memory"); }
+};
+
 // sums[0..3] += a * b, as m16n8k16 for 16-bit elements and m16n8k32 for int8.
 #define MMA_SYNC(Element, SumType, kind, shape_and_types)                                                      \
     DEVICE void mma_sync(Element, SumType* sums, Words<4> a, u32 b0, u32 b1) {                                 \

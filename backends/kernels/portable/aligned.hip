@@ -1,12 +1,12 @@
 // The batched matrix product out = A B^T for aligned 16-bit operands: product.hip's job, with a loop that holds little
 // besides matrix instructions. It is also fused Winograd, F(2,3) or F(2x2,3x3), on filters that a pass has transformed.
 //
-// Threads  aligned_loop.h has the loop, and aligned_panel.h the operands' way to it.
+// Threads  aligned_loop.h has the loop, or with more than two STAGES aligned_copying.h; aligned_panel.h the operands' way to it.
 // Defines  A_FORM and B_FORM. RANK is how many axes have Winograd tiles. With tiles, the operands' elements are windows,
 //          and each point of a window takes one pass over the depth. With TRANSFORMS, A's windows are the image's own
 //          pixels, and row p of BT, which has two entries, is BT_WEIGHTS[p] at the pixels BT_PIXELS[p].
 //          SLAB_COLUMNS of the block leave through LDS at a time.
-#include "aligned_loop.h"
+#include "aligned_copying.h"
 
 struct Args {
     Matrix a, b;
@@ -19,7 +19,12 @@ constexpr int SETS = 1 << RANK;  // of sums: one for each output of a tile, acro
 constexpr int A_TERMS = TRANSFORMS ? 1 << RANK : 1;
 using A = AlignedPanel<Form<A_FORM>, BLOCK_ROWS, A_TERMS>;
 using B = AlignedPanel<Form<B_FORM>, BLOCK_COLUMNS>;
-constexpr int LDS_BYTES = 2 * Pass<A, B>::STAGE * sizeof(T);
+#if STAGES > 2
+using OnePass = CopyingPass<A, B>;
+#else
+using OnePass = Pass<A, B>;
+#endif
+constexpr int LDS_BYTES = STAGES * OnePass::STAGE * sizeof(T);
 
 // F(2,3)'s products p0 to p3 give the outputs p0 + p1 + p2 and p0 - p1 + p3. So two sets of sums take the early points,
 // p0 and p1, are replaced by their sum and difference, and then take the late ones. Such a pair of passes is a round.
@@ -118,7 +123,7 @@ DEVICE void add_point(const Args& args, const Place& place, Round round, int set
     if constexpr (Form<A_FORM>::BOUNDS > 0) a.find_padding(reread(args, 3 * turn).a, place.row, schedule.rows, schedule.depth, terms);
     a.locate_pieces(reread(args, 3 * turn + 1).a, place, place.row, schedule.rows, schedule.depth, terms);
     b.locate_pieces(reread(args, 3 * turn + 2).b, place, place.column, schedule.columns, schedule.depth, {point_of(round, set)});
-    Pass<A, B>(a, b, place, lds).add_to(sums);
+    OnePass(a, b, place, lds).add_to(sums);
 }
 
 #if TARGET_AMD && !SIMULATED  // the registers must leave room for a second wave on each SIMD

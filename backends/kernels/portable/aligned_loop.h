@@ -23,6 +23,15 @@ struct InTile {
 
 using Operand = decltype(gather_a<true>(InTile{}));  // a lane's fragment of either
 
+// Those of a wave's tile i down and j across.
+DEVICE Operand left_operand(const T* panel, int i, int slice) {
+    return gather_a<true>(InTile{panel + (wave_row() + i * WAVE_ROWS * TILE) * DEPTH, slice});
+}
+
+DEVICE Operand right_operand(const T* panel, int j, int slice) {
+    return gather_b<true>(InTile{panel + (wave_column() + j * WAVE_COLUMNS * TILE) * DEPTH, slice});
+}
+
 DEVICE void add_tile_product(HeldSums& held, Operand a, Operand b) {
     TileSums sums = bit_cast<TileSums>(held);
     multiply(sums, a, b);
@@ -84,15 +93,8 @@ struct Pass {
         schedule_apart();
     }
 
-    DEVICE Operand read_a(int stage, int turn) const {
-        const int row = wave_row() + turn % ROW_TILES * WAVE_ROWS * TILE;
-        return gather_a<true>(InTile{lds + stage * STAGE + row * DEPTH, turn / ROW_TILES});
-    }
-
-    DEVICE Operand read_b(int stage, int j, int slice) const {
-        const int column = wave_column() + j * WAVE_COLUMNS * TILE;
-        return gather_b<true>(InTile{lds + stage * STAGE + A::SIZE + column * DEPTH, slice});
-    }
+    DEVICE Operand read_a(int stage, int turn) const { return left_operand(lds + stage * STAGE, turn % ROW_TILES, turn / ROW_TILES); }
+    DEVICE Operand read_b(int stage, int j, int slice) const { return right_operand(lds + stage * STAGE + A::SIZE, j, slice); }
 
     template <int NOW>
     DEVICE void step(Sums& sums) {

@@ -120,11 +120,23 @@ struct AlignedPanel {
         return {HAS_TAPS ? in_tap + value_of_lane(tap_offset, tap) : in_tap, tap, live};
     }
 
+    DEVICE u32 lane_offset(int i, int t, const Step& step) const {
+        return offsets[i] | (F::BOUNDS > 0 ? dead_taps[i][t] << step.tap & NOWHERE : 0);
+    }
+
+    // `fetch` and `stash` in one.
+    template <class Copies>
+    DEVICE void copy(int i, const Step& step, T* lds, Copies& copies) const {
+        static_assert(ALONG_DEPTH && TERMS == 1 && PIECE_DEPTH == CELL);
+        const char* from = reinterpret_cast<const char*>(data) + (step.offset + term_offsets[0]) + offsets[i];
+        copies.start(lds + place_of_strip(i, 0), from, step.live & (F::BOUNDS == 0 || lane_offset(i, 0, step) < NOWHERE));
+    }
+
     DEVICE Piece fetch(int i, const Step& step) const {
         Piece piece;
         UNROLL for (int t = 0; t < TERMS; ++t) {
             const u32 wave = step.offset + term_offsets[t];
-            const u32 lane = offsets[i] | (F::BOUNDS > 0 ? dead_taps[i][t] << step.tap & NOWHERE : 0);
+            const u32 lane = lane_offset(i, t, step);
             if constexpr (ALONG_DEPTH) piece.terms[t] = load_at<PIECE_DEPTH>(data, wave, lane, step.live);
             else UNROLL for (int k = 0; k < CELL; ++k) piece.pairs[k] = load_at<2>(data, wave + k * channel_stride() * sizeof(T), lane, step.live);
         }

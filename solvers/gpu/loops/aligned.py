@@ -73,6 +73,7 @@ class AlignedLoop:
             WAVE_COLUMNS=block.shape.wave_columns,
             RESIDENT_BLOCKS=block.costs.resident,
             STEP_BYTES=2 * self.step,
+            STAGES=block.stages,
             STEPS_AHEAD=block.steps_ahead,
             SLAB_COLUMNS=block.slab_columns,
             RANK=rank,

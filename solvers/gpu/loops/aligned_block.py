@@ -18,6 +18,7 @@ SLOW_LOAD_CLOCKS = 800  # of a load that misses L2
 
 # Never timed. The portable loop's constants, with the share of the peak that plain mma.sync loops reach on an H100.
 MATRIX_EFFICIENCY = 0.75
+COPYING_EFFICIENCY = 0.6
 ACCESS_CLOCKS = 1.5  # for a wave's load and its store to LDS
 BF16_TERM_OPERATIONS, BF16_ROUNDING_OPERATIONS = 3, 5  # for a pair of values; fp16 takes one for each term
 PASS_OPERATIONS = 250  # of a thread, to find its pixels and padding before each point; AMD's listings have 170 to 330
@@ -43,6 +44,11 @@ SHAPES = {
     (32, 1): (Shape(64, 256, 1, 8), Shape(128, 128, 2, 4), Shape(64, 128, 1, 4)),
     (32, 2): (Shape(32, 256, 1, 8), Shape(64, 128, 2, 4)),
 }
+COPYING_SHAPES = {
+    0: (Shape(128, 256, 2, 4), Shape(128, 128, 2, 2), Shape(128, 64, 2, 2), Shape(64, 128, 2, 2)),
+    1: (Shape(128, 128, 2, 4), Shape(128, 64, 2, 2)),
+}
+FEWEST_STAGES, MOST_STAGES = 3, 4
 
 
 class Work(NamedTuple):
@@ -68,13 +74,17 @@ class Work(NamedTuple):
 class AlignedBlock(NamedTuple):
     shape: Shape
     costs: Block
+    stages: int  # more than two where the hardware copies
     steps_ahead: int
     slab_columns: int
 
 
 @lru_cache(maxsize=1024)
 def blocks_for(device: Device, work: Work) -> dict[tuple[int, int], AlignedBlock]:
-    blocks = (_block(device, work, shape) for shape in SHAPES.get((device.wave_size, work.rank), ()))
+    if device.copies_to_shared_memory and all(work.along_depth) and not work.transforms:
+        blocks = (_copying_block(device, work, shape) for shape in COPYING_SHAPES[work.rank])
+    else:
+        blocks = (_block(device, work, shape) for shape in SHAPES.get((device.wave_size, work.rank), ()))
     return {(block.shape.rows, block.shape.columns): block for block in blocks if block.costs.fits}
 
 
@@ -100,7 +110,24 @@ def _block(device: Device, work: Work, shape: Shape) -> AlignedBlock:
         step_clocks=_step_clocks(device, work, shape),
         store_clocks=_other_clocks(device, work, shape),
     )
-    return AlignedBlock(shape, costs, steps_ahead, _slab_columns(work, shape, lds_bytes))
+    return AlignedBlock(shape, costs, 2, steps_ahead, _slab_columns(work, shape, lds_bytes))
+
+
+def _copying_block(device: Device, work: Work, shape: Shape) -> AlignedBlock:
+    """A second resident block is worth more than a fourth stage."""
+    threads, stage_bytes = shape.waves * device.wave_size, _loaded_bytes(work, shape)
+    resident = min(2, SMALL_REGISTER_FILE // MOST_REGISTERS // threads)
+    resident = max(1, min(resident, device.shared_bytes // (FEWEST_STAGES * stage_bytes)))
+    stages = min(MOST_STAGES, device.shared_bytes // resident // stage_bytes)
+    costs = Block(
+        threads=threads,
+        lds_bytes=stages * stage_bytes,
+        fits=stages >= FEWEST_STAGES,
+        resident=resident,
+        step_clocks=work.outputs**2 * _peak_clocks(device, work, shape) / COPYING_EFFICIENCY,
+        store_clocks=_other_clocks(device, work, shape),
+    )
+    return AlignedBlock(shape, costs, stages, max(1, stages - 1), _slab_columns(work, shape, max(3, stages) * stage_bytes))
 
 
 def _registers(device: Device, work: Work, shape: Shape, steps_ahead: int) -> int:
