@@ -7,7 +7,6 @@ a run in fp32 with TF32 off. The first call is cold if WINOCONV_HOME is empty.
 """
 
 import argparse
-import copy
 import gc
 import statistics
 import sys
@@ -34,6 +33,7 @@ Step = Callable[[], Tensor]
 
 
 def built(workload: Workload) -> tuple[nn.Module, Tensor]:
+    """The same each time. A model with `weight_norm` cannot be copied."""
     torch.manual_seed(0)
     dtype = FP32 if workload.trains else workload.dtype
     layout = torch.channels_last if workload.channels_last else torch.preserve_format
@@ -52,9 +52,10 @@ def step(workload: Workload, model: nn.Module, x: Tensor, call: Callable[..., Te
     return y.detach()
 
 
-def exact_result(workload: Workload, model: nn.Module, x: Tensor) -> Tensor:
+def exact_result(workload: Workload) -> Tensor:
+    model, x = built(workload)
     with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
-        return seeded(partial(step, workload._replace(dtype=FP32), copy.deepcopy(model).float(), x.float()))
+        return seeded(partial(step, workload._replace(dtype=FP32), model.float(), x.float()))
 
 
 def seeded(run: Step) -> Tensor:
@@ -102,18 +103,18 @@ def print_profile(side: str, run: Step) -> None:
 def measure(workload: Workload, with_compile: bool, with_profile: bool) -> list[str]:
     model, x = built(workload)
     theirs = partial(step, workload, model, x)
-    ours = partial(step, workload, winoconv.torch.optimize(copy.deepcopy(model)), x)
-    first_call, exact = seconds(ours)[1], exact_result(workload, model, x)
+    ours = partial(step, workload, winoconv.torch.optimize(built(workload)[0]), x)
+    first_call, exact = seconds(ours)[1], exact_result(workload)
     steps: list[Step] = [theirs, ours]
     if with_compile:
         torch.compiler.reset()
         steps.append(partial(theirs, torch.compile(workload.call)))
     errors = [error(seeded(run), exact) for run in steps]  # this also autotunes and compiles
     peer, own, *compiled = median_seconds(steps)
+    host = min(seconds(ours)[0] for _ in range(ROUNDS))
     if with_profile:
         print_profile("PyTorch", theirs)
         print_profile("ours", ours)
-    host = min(seconds(ours)[0] for _ in range(ROUNDS))
     return [
         *(f"{peer * 1e3:.1f}", f"{own * 1e3:.1f}", f"{peer / own:.2f}", f"{host * 1e3:.1f}"),
         *("".join(f"{each * 1e3:.1f}" for each in compiled), f"{first_call:.1f}"),

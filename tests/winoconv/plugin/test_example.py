@@ -62,7 +62,7 @@ def test_find_records_its_kernel_until_that_is_edited(edit, cupy, monkeypatch, w
     assert [each.solver for each in winoconv.find(PROBLEM, "gpu")] == ["example_pointwise"] * 2
     assert is_right(winoconv.conv(cupy.asarray(X), cupy.asarray(W)).get())
     assert command_line("db check").out.count("stale-kernel") == 0
-    assert not warned
+    assert not [str(each.message) for each in warned]
     edit("KERNEL(1) {", "#error planted\nKERNEL(1) {")
     assert "stale-kernel" in command_line("db check").out
     assert is_right(winoconv.conv(cupy.asarray(X), cupy.asarray(W)).get())
@@ -78,7 +78,7 @@ def test_a_config_may_hold_a_tuple(edit, monkeypatch, warned):
     monkeypatch.setattr(module.Pointwise, "configs", lambda self, task: [config])
     with winoconv.device("sim:gfx1201"):
         assert is_right(winoconv.conv(X, W))
-    assert not warned
+    assert not [str(each.message) for each in warned]
 
 
 def test_the_helper_names_the_line_of_an_overrun_and_takes_a_header_from_beside_the_file(edit, site):

@@ -52,7 +52,7 @@ def test_on_a_gpu_find_times_it_without_a_graph_and_calls_run_on_their_stream(gp
         y = winoconv.conv(*arrays, activation="relu").get()
     assert module.streams[-1] == stream.ptr
     assert is_right(y, bias=bias, activation="relu")
-    assert not warned
+    assert not [str(each.message) for each in warned]
     module.is_broken = True
     assert is_right(winoconv.conv(*arrays[:2]).get())
     [message] = plugin_warnings(warned)
