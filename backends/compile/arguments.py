@@ -16,7 +16,7 @@ from winoconv.backends.plan import Launch, Pointer, TensorMap
 from winoconv.reference.errors import Error
 
 _NUMBERS = {"int": "<i", "u32": "<I", "i64": "<q", "float": "<f", "double": "<d"}
-_STRUCT = re.compile(r"^struct (\w+) \{$(.*?)^\};", re.MULTILINE | re.DOTALL)
+_STRUCT = re.compile(r"^struct (\w+) \{ *(?://[^\n]*)?$(.*?)^\};", re.MULTILINE | re.DOTALL)
 _DECLARATION = re.compile(r"(?:const )?(\w+)(\*?) (.+)", re.DOTALL)
 
 
@@ -88,7 +88,7 @@ def _layout(file: str, name: str) -> _Type:
         return _Type(name, struct.calcsize(_NUMBERS[name]), struct.calcsize(_NUMBERS[name]))
     if name == "TensorMap":
         return _Type(name, 128, 64)
-    body = dict(_STRUCT.findall(re.sub(r" *//.*", "", inlined(file))))[name]
+    body = re.sub(r"//.*", "", dict(_STRUCT.findall(inlined(file)))[name])
     fields, end = [], 0
     for statement in body.split(";")[:-1]:
         declaration = _DECLARATION.fullmatch(statement.strip())

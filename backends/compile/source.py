@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -34,7 +34,12 @@ def inlined(file: str, headers: Mapping[str, str] | None = None) -> str:
 
     A plugin's file is named by its absolute path, and its headers are looked for beside it before among ours.
     """
-    seen = set()
+    return _inlined(file, tuple((headers or {}).items()))
+
+
+@lru_cache(maxsize=256)
+def _inlined(file: str, replacements: tuple[tuple[str, str], ...]) -> str:
+    seen, headers = set(), dict(replacements)
 
     def expand(name: str) -> str:
         if name in seen:
@@ -42,7 +47,7 @@ def inlined(file: str, headers: Mapping[str, str] | None = None) -> str:
         seen.add(name)
         path = Path(name)
         lines = [f'#line 1 "{path.name}"']
-        for number, line in enumerate(((headers or {}).get(name) or _read(name)).splitlines(), start=1):
+        for number, line in enumerate((headers.get(name) or _read(name)).splitlines(), start=1):
             include = _INCLUDE.match(line)
             lines.append(f'{expand(_header(include[1], path))}#line {number + 1} "{path.name}"' if include else line)
         return "\n".join(lines) + "\n"

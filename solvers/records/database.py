@@ -84,8 +84,8 @@ class Database:
 
     def read(self, key: str) -> list[Record]:
         """The key's records on every device, and all that `selftest` has found."""
-        query = f"{_SELECT} WHERE key = ?1 UNION ALL {_SELECT} WHERE origin = 'selftest' AND key != ?1"
-        return self._select(query, (key,))
+        query = f"{_SELECT} WHERE key = ? UNION ALL {_SELECT} WHERE origin = 'selftest' AND key != ?"
+        return self._select(query, (key, key))
 
     def add(self, records: Iterable[Record]) -> None:
         """Each replaces the record of the same identity. All are written, or none."""

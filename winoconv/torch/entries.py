@@ -13,6 +13,7 @@ from winoconv.torch import classes
 from winoconv.torch.cold_start import ColdStart
 from winoconv.torch.deferral.scope import Scope
 from winoconv.torch.deferral.tape import Tapes
+from winoconv.torch.deferral.worth import host_load
 from winoconv.torch.modules import LAYERS
 from winoconv.torch.optimized_route import OptimizedRoute
 
@@ -24,12 +25,12 @@ _CODEC_WORDS = ("encode", "decode")
 class Entry:
     """What an entered module holds. `route` serves the convolutions that are called as functions."""
 
-    def __init__(self, route: OptimizedRoute) -> None:
-        self.route, self._tapes = route, Tapes()
+    def __init__(self, route: OptimizedRoute, host_load: float = 1) -> None:
+        self.route, self._host_load, self._tapes = route, host_load, Tapes()
         self._idle: set[Hashable] = set()  # calls that put no convolution off, or met an obstacle, and go unwatched
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Entry, (self.route,)
+        return Entry, (self.route, self._host_load)
 
     def call(self, name: str, method: Callable[..., Any], module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
         given = (*args, *kwargs.values())
@@ -41,7 +42,7 @@ class Entry:
         tape, records = self._tapes.get(key)
         restore_function_state = private.function_state_restorer()
         try:
-            with ColdStart(), Scope(self.route, tape, records) as scope:
+            with ColdStart(), Scope(self.route, self._host_load, tape, records) as scope:
                 result = method(module, *args, **kwargs)
         finally:
             restore_function_state()  # Ctrl-C may come while a `Restored` is being entered or left
@@ -92,7 +93,7 @@ def has_layers(module: nn.Module) -> bool:
 
 
 def enter(module: nn.Module, route: OptimizedRoute) -> None:
-    vars(module)["_winoconv_entry"] = Entry(route)
+    vars(module)["_winoconv_entry"] = Entry(route, host_load(module))
     classes.set_class(module, _entered(classes.original(classes.own_class(module))))
 
 

@@ -74,18 +74,24 @@ class OptimizedRoute(Route):
 
         def run(*tensors: Tensor) -> Tensor:
             nonlocal answer
-            known = answer
-            if known and (executable := known.for_tensors(tensors)) and executable.programs.is_loaded:
-                self.site.latest, self.why_pytorch = known.ran, ""
-                try:
-                    y: Tensor = executable.run(dict(zip(names, tensors)))  # noqa: B905
-                    return y
-                except _NO_MEMORY:
-                    pass
-            y, answer = self._run_fused(call, dict(zip(names, tensors, strict=True)))
+            known, arrays = answer, dict(zip(names, tensors))  # noqa: B905
+            if known is None or (y := self._again(known, arrays)) is None:
+                y, answer = self._run_fused(call, arrays)
             return y
 
         return run
+
+    def _again(self, answer: Answer, arrays: dict[str, Tensor]) -> Tensor | None:
+        """The short way, for a run that is like an earlier one in all. None leaves it to the long way."""
+        executable = answer.for_tensors(arrays.values())
+        if not (executable and executable.programs.is_loaded):
+            return None
+        self.site.latest, self.why_pytorch = answer.ran, ""
+        try:
+            y: Tensor = executable.run(arrays.copy())
+        except _NO_MEMORY:
+            return None
+        return y
 
     def _run_fused(self, call: Call, arrays: dict[str, Tensor]) -> tuple[Tensor, Answer | None]:
         x, w = arrays["a"], arrays["b"]
@@ -107,11 +113,14 @@ class OptimizedRoute(Route):
     def _as_set(self, call: Call, x: Tensor) -> Call:
         if self.settings.workspace_limit is not None:
             call = call._replace(workspace_limit=self.settings.workspace_limit)
-        if _is_untried(x.device):
+        if _is_untried_gpu(x.get_device()) if x.is_cuda else _is_untried(x.device):
             call = call._replace(executable_type=StrictlySpotChecked if self.strict else SpotChecked)
         return call
 
     def _run(self, call: Call, arrays: dict[str, Tensor], prepared: Prepared | None) -> Tensor:
+        answer, is_simple = self.site.answer, not (prepared or self.settings.tune or torch.is_grad_enabled())
+        if is_simple and answer and call == answer.call and (y := self._again(answer, arrays)) is not None:
+            return y
         call, self.why_pytorch = self._as_set(call, arrays["a"]), ""
         if self.settings.tune:
             from winoconv.torch.tuning import why_pytorch_wins
@@ -157,6 +166,11 @@ def _with_modest_workspace(call: Call, bits: int, environment: Hashable) -> Call
 
 def _is_untried(device: torch.device) -> bool:
     return device.type in ("cpu", "cuda") and not kind_on(device).executor.device.has_been_run
+
+
+@cache
+def _is_untried_gpu(gpu: int) -> bool:
+    return _is_untried(torch.device("cuda", gpu))
 
 
 def _uses_tf32(gpu: int) -> bool:

@@ -4,10 +4,14 @@
 
 struct alignas(64) TensorMap { u64 opaque[16]; };
 
-// A cluster is one block, or two that share the copying of A or of B.
+// A cluster is a grid of blocks: SHARE_A side by side share the copying of A, and SHARE_B above each other that of B.
 constexpr int CLUSTER = SHARE_A * SHARE_B;
-static_assert(CLUSTER <= 2);
-DEVICE int cluster_rank() { return u32(block_index()) % CLUSTER; }
+static_assert(SHARE_A <= 2 && SHARE_B <= 2);
+DEVICE int cluster_column() { return u32(block_index()) % SHARE_A; }
+DEVICE int cluster_row() { return u32(block_index()) / SHARE_A % SHARE_B; }
+// Those that share with this one, as bits.
+DEVICE u16 sharers_of_a() { return ((1 << SHARE_A) - 1) << cluster_row() * SHARE_A; }
+DEVICE u16 sharers_of_b() { return (1 | 1 << (CLUSTER - SHARE_A)) << cluster_column(); }
 
 DEVICE void cluster_barrier() {
     if constexpr (CLUSTER > 1) asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
@@ -61,6 +65,7 @@ template <int SHARERS>
 struct Landing {
     u32 address;
     Barrier full;
+    u16 sharers;
 };
 
 #define BULK_COPY(rank, mode, coordinates, offsets, ...)                                                                  \
@@ -72,7 +77,7 @@ struct Landing {
         COPY_WITH(TO_SHARED(rank, mode) ".multicast::cluster [%0], [%1, " coordinates "], [%2]" offsets ", %3", __VA_ARGS__)
 #define TO_SHARED(rank, mode) "tensor." rank ".shared::cluster.global." mode ".mbarrier::complete_tx::bytes"
 #define COPY_WITH(instruction, ...) asm volatile("cp.async.bulk." instruction ";" \
-    ::"r"(to.address), "l"(&map), "r"(to.full.address), "h"(u16((1 << SHARERS) - 1)), __VA_ARGS__ : "memory")
+    ::"r"(to.address), "l"(&map), "r"(to.full.address), "h"(to.sharers), __VA_ARGS__ : "memory")
 
 template <int SHARERS>
 DEVICE void copy_box(Landing<SHARERS> to, const TensorMap& map, int x, int y, int z) {

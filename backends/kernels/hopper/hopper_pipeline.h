@@ -45,8 +45,8 @@ struct Ring {
         if (stage >= STAGES) stage -= STAGES, parity ^= 1;
     }
 
-    DEVICE Landing<SHARE_A> in_a(int part, int line) const { return {a(part) + line * A_LINE_BYTES, full()}; }
-    DEVICE Landing<SHARE_B> in_b(int part, int line) const { return {b(part) + line * LINE_BYTES, full()}; }
+    DEVICE Landing<SHARE_A> in_a(int part, int line) const { return {a(part) + line * A_LINE_BYTES, full(), sharers_of_a()}; }
+    DEVICE Landing<SHARE_B> in_b(int part, int line) const { return {b(part) + line * LINE_BYTES, full(), sharers_of_b()}; }
 
     // A consumer hands the stage back to the producers of the whole cluster.
     DEVICE void release() const {
@@ -64,8 +64,8 @@ template <class Visit>
 DEVICE void for_my_tiles(const Args& args, Visit visit) {
     NO_UNROLL for (int tile = args.first_tile + block_index() / CLUSTER; tile < args.end_tile; tile += gridDim.x / CLUSTER) {
         Place place = place_of<BLOCK_ROWS * SHARE_B, BLOCK_COLUMNS * SHARE_A>(args.schedule, tile);
-        place.row += cluster_rank() % SHARE_B * BLOCK_ROWS;
-        place.column += cluster_rank() % SHARE_A * BLOCK_COLUMNS;
+        place.row += cluster_row() * BLOCK_ROWS;
+        place.column += cluster_column() * BLOCK_COLUMNS;
         visit(place);
     }
 }
@@ -92,7 +92,7 @@ DEVICE void copy_a(Landing<SHARERS> to, const Boxes& a, const Site& row, const S
 // Each block that shares B copies its share of the lines of every box.
 template <class Stage>
 DEVICE void copy_b(const Boxes& b, const Stage& stage, int column, const Site& depth, int offset) {
-    const int line = cluster_rank() % SHARE_B * ((B_ALONG_DEPTH ? B_ROWS : BOX) / SHARE_B);
+    const int line = cluster_row() * ((B_ALONG_DEPTH ? B_ROWS : BOX) / SHARE_B);
     UNROLL for (int box = 0; box < (B_ALONG_DEPTH ? 1 : B_ROWS / BOX); ++box) {
         const int x = B_ALONG_DEPTH ? depth.position[0] : column + box * BOX, y = B_ALONG_DEPTH ? column : depth.position[1];
         UNROLL for (int part = 0; part < B_PARTS; ++part)
@@ -105,7 +105,7 @@ DEVICE void copy_b(const Boxes& b, const Stage& stage, int column, const Site& d
 template <int PASSES, int COPIED_BYTES, int SHARERS, class CopyRows>
 DEVICE void produce(const Args& args, Ring ring, int producer, CopyRows copy_rows) {
     constexpr int BOXES = BLOCK_ROWS / A_BOX_ROWS / SHARERS;
-    const int first_line = cluster_rank() % SHARERS * BOXES * A_BOX_ROWS;
+    const int first_line = cluster_column() % SHARERS * BOXES * A_BOX_ROWS;
     ring.advance(producer);
     int skip = producer;  // steps of other producers before this one's next
     bool is_first = true;

@@ -16,7 +16,7 @@ DEVICE void fill_ring(const Args& args, Ring ring, int producer) {
     produce<2, COPIED_BYTES, 1>(args, ring, producer, [&](const auto& stage, int, const Site& row, Site tap, int offset) {
         const Site pixel = row + Site{0, {a.origin[0], a.origin[1], a.origin[2]}};
         UNROLL for (int part = 0; part < A_PARTS; ++part, ++tap.position[0]) {
-            if (SHARE_A == 1 || part == cluster_rank())  // blocks that share the rows copy one box each
+            if (SHARE_A == 1 || part == cluster_column())  // blocks that share the rows copy one box each
                 copy_pixels<GATHER_RANK>(stage.in_a(part, 0), a.map, offset + tap.offset, pixel.position, pixel.offset, tap.position);
         }
     });

@@ -87,7 +87,7 @@ class AlignedLoop:
         )
         blocks, grid = schedule(product, product.rows, product.depth, shape, depth)
         arguments = {"a": a.argument(), "b": b.argument(), "output": product.output.argument(), "schedule": grid}
-        return launches(code, blocks, seconds, arguments, early=False)
+        return launches(code, blocks, seconds, arguments, early=block.stages > 2 and block.costs.resident == 1)
 
 
 class AlignedLongLoop(AlignedLoop):

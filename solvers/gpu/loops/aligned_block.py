@@ -16,9 +16,12 @@ OTHER_FRAGMENTS, OTHER_REGISTERS = 4, 12  # for LDS addresses, and for the gaps 
 PASS_REGISTERS = 8  # that Winograd keeps from one pass to the next
 SLOW_LOAD_CLOCKS = 800  # of a load that misses L2
 
-# Never timed. The portable loop's constants, with the share of the peak that plain mma.sync loops reach on an H100.
+# Fitted to an H200, where the hardware copies.
+COPYING_MATRIX_COST, BARRIER_CLOCKS = 1.5, 80
+LDS_BYTES_PER_CLOCK, EXPOSED_LDS_SHARE = 128, 0.45
+
+# Through registers. These are the portable loop's, with the share of the peak that plain mma.sync loops reach.
 MATRIX_EFFICIENCY = 0.75
-COPYING_EFFICIENCY = 0.6
 ACCESS_CLOCKS = 1.5  # for a wave's load and its store to LDS
 BF16_TERM_OPERATIONS, BF16_ROUNDING_OPERATIONS = 3, 5  # for a pair of values; fp16 takes one for each term
 PASS_OPERATIONS = 250  # of a thread, to find its pixels and padding before each point; AMD's listings have 170 to 330
@@ -45,7 +48,7 @@ SHAPES = {
     (32, 2): (Shape(32, 256, 1, 8), Shape(64, 128, 2, 4)),
 }
 COPYING_SHAPES = {
-    0: (Shape(128, 256, 2, 4), Shape(128, 128, 2, 2), Shape(128, 64, 2, 2), Shape(64, 128, 2, 2)),
+    0: (Shape(256, 128, 4, 2), Shape(128, 128, 2, 2), Shape(128, 96, 4, 2), Shape(128, 64, 2, 2), Shape(64, 128, 2, 2)),
     1: (Shape(128, 128, 2, 4), Shape(128, 64, 2, 2)),
 }
 FEWEST_STAGES, MOST_STAGES = 3, 4
@@ -100,7 +103,7 @@ def _block(device: Device, work: Work, shape: Shape) -> AlignedBlock:
     registers = _registers(device, work, shape, steps_ahead)
     together = min(device.unit_shared_bytes // lds_bytes, register_file // (registers * threads))
 
-    spills_in_nvrtc = device.vendor == "nvidia" and work.outputs * work.step > 64  # 2-D tiles, or any with long steps
+    spills_in_nvrtc = device.vendor == "nvidia" and (work.step > 32 or work.rank > 1)
     has_room = registers <= most and lds_bytes <= device.shared_bytes and not spills_in_nvrtc
     costs = Block(
         threads=threads,
@@ -119,15 +122,17 @@ def _copying_block(device: Device, work: Work, shape: Shape) -> AlignedBlock:
     resident = min(2, SMALL_REGISTER_FILE // MOST_REGISTERS // threads)
     resident = max(1, min(resident, device.shared_bytes // (FEWEST_STAGES * stage_bytes)))
     stages = min(MOST_STAGES, device.shared_bytes // resident // stage_bytes)
+    read_bytes = (shape.rows * shape.wave_columns + shape.columns * shape.wave_rows) * 2 * work.step
+    moving = (read_bytes + stage_bytes) / LDS_BYTES_PER_CLOCK * EXPOSED_LDS_SHARE + BARRIER_CLOCKS
     costs = Block(
         threads=threads,
         lds_bytes=stages * stage_bytes,
-        fits=stages >= FEWEST_STAGES,
+        fits=stages >= FEWEST_STAGES and _shares_evenly(work, shape, threads),
         resident=resident,
-        step_clocks=work.outputs**2 * _peak_clocks(device, work, shape) / COPYING_EFFICIENCY,
+        step_clocks=work.outputs**2 * (_peak_clocks(device, work, shape) * COPYING_MATRIX_COST + moving),
         store_clocks=_other_clocks(device, work, shape),
     )
-    return AlignedBlock(shape, costs, stages, max(1, stages - 1), _slab_columns(work, shape, max(3, stages) * stage_bytes))
+    return AlignedBlock(shape, costs, stages, stages - 1, _slab_columns(work, shape, FEWEST_STAGES * stage_bytes))
 
 
 def _registers(device: Device, work: Work, shape: Shape, steps_ahead: int) -> int:

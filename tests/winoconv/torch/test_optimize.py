@@ -83,6 +83,15 @@ def test_a_call_that_begins_with_many_small_layers_is_left_alone_from_the_first(
         assert report(model)[-1].fused == fused
 
 
+@pytest.mark.parametrize(("linear_layers", "fused"), [(0, ("silu", "bias")), (1, ("bias",))])
+@torch.no_grad()
+def test_linear_layers_raise_the_size_at_which_fusing_pays(linear_layers, fused, monkeypatch):
+    monkeypatch.setattr(worth, "_bandwidth", lambda device: 1000 / worth.LEAST_GPU_SECONDS)
+    model = optimize(nn.Sequential(nn.SiLU(), nn.Conv2d(16, 8, 3, padding=1), *[nn.Linear(4, 4)] * linear_layers))
+    model(torch.randn(1, 16, 4, 4))
+    assert report(model)[0].fused == fused
+
+
 def test_restore_undoes_all_and_nothing_global_is_patched(x, transforms):
     gc.collect()
     ours, theirs = pair()

@@ -35,7 +35,8 @@ class Agenda:
         makers: the function that has made a tensor, by its id; for `report`.
     """
 
-    def __init__(self, owner: Owner, do: Doer) -> None:
+    def __init__(self, owner: Owner, do: Doer, host_load: float) -> None:
+        self._load = host_load
         self.has_convolved = self.met_obstacle = self.is_aside = False
         self.handed_out: set[int] = set()
         self.makers: dict[int, Any] = {}
@@ -53,7 +54,7 @@ class Agenda:
         self._made += placeholders
 
     def put_off(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
-        if not (args and (has_large(args) or rules.is_guard(func, args))):
+        if not (args and (has_large(args, self._load) or rules.is_guard(func, args))):
             return None
         values = (*args, *kwargs.values())
         given = Arguments(values, self._owner(), self._stream)
@@ -90,7 +91,7 @@ class Agenda:
             geometry = convolution.geometry_of(rank, call, *given.operands)
         if geometry and within:
             size = max(given.operands[0].shape.numel(), math.prod(geometry.result_shape)) * geometry.dtype.itemsize
-            if not is_large(size, within.device):
+            if not is_large(size, within.device, self._load):
                 self._meet_small_convolution(layer)
                 geometry = None
         if not (geometry and within):

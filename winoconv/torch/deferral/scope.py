@@ -33,11 +33,11 @@ class Scope(TorchFunctionMode):
         recorded: the call's own tape, if it was to make one and could.
     """
 
-    def __init__(self, functional: Layer, tape: Tape | None, records: bool) -> None:
+    def __init__(self, functional: Layer, host_load: float, tape: Tape | None, records: bool) -> None:
         """`functional` runs the convolutions that belong to no layer."""
         super().__init__()
         self.lock = threading.RLock()
-        self.agenda = Agenda(self, Recorder() if records else Doer())
+        self.agenda = Agenda(self, Recorder() if records else Doer(), host_load)
         self.has_followed = False
         self.recorded: Tape | None = None
         self._functional, self._playback = functional, Playback(tape) if tape else None
