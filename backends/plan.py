@@ -43,6 +43,7 @@ class TensorMap:
     steps: tuple[int, ...]  # the traversal stride on each axis
     corners: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # lower and upper, on the spatial axes
     element_bytes: int = 2
+    rounds_to_tf32: bool = False
 
     @property
     def span(self) -> int:

@@ -29,7 +29,7 @@ class Request:
         if options.accuracy == "tf32" and problem.dtype != "float32":  # it means the default, and shares its records
             options = replace(options, accuracy="default")
         self.problem, self.device, self.options = problem, device, options
-        self._any_size, self._unfused = any_size, Singletons(self._make_unfused)
+        self.any_size, self._unfused = any_size, Singletons(self._make_unfused)
         self._whole = whole = workload_of(problem)
         self._has_prologue = problem.prologue is not None
         self.task = self._unfused["any layout", True, True].task
@@ -84,7 +84,7 @@ class Request:
         return self._unfused[reads, solver.fuses(self._whole.epilogue, self.device), solver.adds_bias]
 
     def _make_unfused(self, wants: tuple[str, bool, bool]) -> Unfused:
-        return Unfused(self.problem, self.device, self.options, *wants, self._any_size)
+        return Unfused(self.problem, self.device, self.options, *wants, self.any_size)
 
     def _planner(self, solver: Solver) -> Planner[Any]:
         planner = solver.planner(self.device)

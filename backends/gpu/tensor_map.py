@@ -10,7 +10,7 @@ from winoconv.reference.errors import DeviceError
 
 MAP_BYTES, _MAP_ALIGNMENT = 128, 64
 # From the driver's enumerations.
-_UNSIGNED_TYPES = {2: 1, 4: 2}  # by size
+_UNSIGNED_TYPES, _TF32 = {2: 1, 4: 2}, 11  # the first by size
 _NO_INTERLEAVE, _NO_SWIZZLE, _SWIZZLE_128, _PROMOTION_128, _ZERO_FILL = 0, 0, 3, 2, 0
 
 # Drivers up to 13.1 leave this bit set for small tensors, where it lets a box that crosses the edge fault.
@@ -32,6 +32,7 @@ class Encoder:
             self._encode = driver().cuTensorMapEncodeTiled
             box = (_array(ctypes.c_uint32, tensor_map.box),)
         item = tensor_map.element_bytes
+        self._type = _TF32 if tensor_map.rounds_to_tf32 else _UNSIGNED_TYPES[item]
         modes = _NO_INTERLEAVE, _SWIZZLE_128 if tensor_map.box[0] * item == 128 else _NO_SWIZZLE, _PROMOTION_128
         self._geometry = (*shape, *box, _array(ctypes.c_uint32, tensor_map.steps), *modes, _ZERO_FILL)
         version = ctypes.c_int()
@@ -42,7 +43,7 @@ class Encoder:
         room = ctypes.create_string_buffer(MAP_BYTES + _MAP_ALIGNMENT)
         start = -ctypes.addressof(room) % _MAP_ALIGNMENT
         data = ctypes.c_void_p(buffer_address + self._map.data.offset)
-        rank, element_type = len(self._map.sizes), _UNSIGNED_TYPES[self._map.element_bytes]
+        rank, element_type = len(self._map.sizes), self._type
         if status := self._encode(ctypes.byref(room, start), element_type, rank, data, *self._geometry):
             raise DeviceError(f"the CUDA driver refuses {self._map} at {buffer_address:#x} (error {status})")
         encoded = bytearray(room.raw[start : start + MAP_BYTES])

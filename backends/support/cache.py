@@ -15,26 +15,26 @@ class CacheWarning(UserWarning):
     """The kernel cache is damaged or cannot be written, so kernels are compiled again."""
 
 
-def cached(key: Iterable[str], build: Callable[[], bytes]) -> bytes:
+def cached(key: Iterable[str], build: Callable[[], bytes], folder: str = "kernels") -> bytes:
     """What `build` returns, from the disk if it ran before with this key.
 
     A file starts with a digest of its name and contents, because a driver may crash on damaged code.
     """
-    path = cache_dir() / "kernels" / hashlib.sha256("\0".join(key).encode()).hexdigest()
+    path = cache_dir() / folder / hashlib.sha256("\0".join(key).encode()).hexdigest()
     try:
         stored = path.read_bytes()
         if stored == _sealed(path, stored[_DIGEST_BYTES:]):
             return stored[_DIGEST_BYTES:]
-        _report(path.parent, "holds a damaged file, which is compiled again")
+        _report(cache_dir(), "holds a damaged file, which is compiled again")
     except FileNotFoundError:
         pass
     except OSError as error:
-        _report(path.parent, f"cannot be read ({error.strerror}); set WINOCONV_HOME to another folder")
+        _report(cache_dir(), f"cannot be read ({error.strerror}); set WINOCONV_HOME to another folder")
     code = build()
     try:
         write_atomically(path, _sealed(path, code))
     except OSError as error:
-        _report(path.parent, f"cannot be written ({error.strerror}); set WINOCONV_HOME to another folder")
+        _report(cache_dir(), f"cannot be written ({error.strerror}); set WINOCONV_HOME to another folder")
     return code
 
 

@@ -56,6 +56,10 @@ class Lookup:
             and _is_fault(record)
         }
 
+    @property
+    def knows_faults(self) -> bool:
+        return bool(self._failures or self._findings)
+
     def tiers(self) -> Iterator[Tier]:
         """In the order of lookup: the problem's own key, then its bare convolution's, then other chips.
 

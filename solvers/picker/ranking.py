@@ -50,7 +50,7 @@ class Ranking:
                 by_reason
             )
         if winner in self.predictions:
-            why = f"the lowest prediction, {self.predictions[winner] * 1e6:.1f} us from an estimate of {estimate}"
+            why = f"the best prediction, {self.predictions[winner] * 1e6:.1f} us from an estimate of {estimate}"
         else:
             why = f"its predictions for the others are above this one's estimate of {estimate}"
         return "picker", "; ".join([why, *(f"for {', '.join(names)} it {each}" for each, names in by_reason.items())])
@@ -77,9 +77,10 @@ def rank(request: Request, candidates: Sequence[Candidate], model: Model | None)
         if trees is None or reason:
             abstentions[name] = f"abstains: {reason or 'it has no model of the solver'}"
             continue
-        factors = trees.corrections(trees.tabulate(request, shared, own))
-        predictions |= {each: each.seconds * factor for each, factor in zip(own, factors.tolist(), strict=True)}
-        scores |= {each: predictions[each] * (each.seconds / own[0].seconds) ** CAUTION for each in own}
+        known = [each for each in own if trees.tabulate.knows(each.config)]  # a newer kind keeps its estimate
+        factors = trees.corrections(trees.tabulate(request, shared, known))
+        predictions |= {each: each.seconds * factor for each, factor in zip(known, factors.tolist(), strict=True)}
+        scores |= {each: predictions[each] * (each.seconds / own[0].seconds) ** CAUTION for each in known}
     return Ranking(reordered(order, len(near), scores), predictions, abstentions, len(near), scores)
 
 
@@ -122,9 +123,8 @@ def _inexperience(model: SolverModel, problem: dict[str, float], kind: str, own:
     for name, (least, most) in model.ranges.items():
         if not least - MARGIN <= problem.get(name, 0.0) <= most + MARGIN:
             return f"it has seen no problem near {name} = {2 ** problem.get(name, 0.0):.0f}"
-    for each in own:
-        if not model.tabulate.knows(each.config):
-            return f"it has seen no {min(config_features(each.config).keys() - model.features)}"
+    if not any(model.tabulate.knows(each.config) for each in own):
+        return f"it has seen no {min(config_features(own[0].config).keys() - model.features)}"
     return None
 
 

@@ -62,6 +62,8 @@ STRIPS = [
     *directions((15, 17), (7, 7), groups=1, widths=(3, 8), stride=2),
     *directions((4, 5, 6), (3, 2, 3), groups=8, widths=(1, 2), stride=(2, 1, 1), dilation=(1, 3, 2), dtype="fp32"),
     *directions((90,), (37,), groups=2, widths=(2, 3), layout="NCHW", dtype="fp64"),
+    layer((2051,), (12,), groups=8, batch=1, layout="NCHW", dtype="bf16", stride=2, padding=1),  # rows start anywhere
+    layer((3, 2049), (2, 3), groups=1, widths=(2, 2), batch=1, layout="NCHW", dtype="fp32", dilation=(1, 2)),
     layer((40, 45), (2, 5), groups=1, widths=(3, 6), stride=14, padding=0, layout="NCHW"),
     layer((8, 12), (3, 3), groups=2, widths=(5, 3), layout="NCHW", dtype="int8", bias=True, output_layout="NHWC"),
     layer((4, 8), (3, 3), groups=1, widths=(130, 2), layout="NCHW", dtype="fp32", bias=True, activation="gelu"),

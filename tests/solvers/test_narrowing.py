@@ -15,7 +15,7 @@ from winoconv.reference.operands import random_operands
 from winoconv.solvers.choice import selection
 from winoconv.solvers.solver import Options
 
-PROMISED = {"narrowed": 8e-4, "split": 4e-6}
+PROMISED = {"narrowed": 8e-4, "tf32": 8e-4, "split": 4e-6}
 # Hopper reads these in place, from any offset.
 SHIFTED = {
     "planar": layer(2, 72, (9, 12), 24, (3, 3), "fp32", "NCHW", padding=1, bias=True, residual=True),
@@ -63,7 +63,21 @@ def test_it_is_right_on_every_kind_of_matrix_instruction(name, arch):
 def test_it_is_right_in_every_geometry_on_the_gpu(name):
     plans = narrowing_plans(PROBLEMS[name], "gpu", name)
     on_hopper = [plan for plan in plans if plan.config.loop == "hopper"]
-    assert_promises_kept("gpu", PROBLEMS[name], sampled(on_hopper, 4, name) + sampled(plans, 1, name))
+    as_tf32 = [plan for plan in on_hopper if plan.arithmetic.operand_type == "tf32"]
+    chosen = sampled(on_hopper, 3, name) + sampled(as_tf32, 1, name) + sampled(plans, 1, name)
+    assert_promises_kept("gpu", PROBLEMS[name], chosen)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_tf32_is_rounded_and_not_cut_off(scale):
+    """Cutting would make a sum of positive products 7e-4 too small."""
+    problem = layer(2, 72, (20, 18), 40, (1, 1), "fp32", "NCHW", direction="wrw")
+    x, dy = (np.abs(each) * np.float32(scale) for each in random_operands(problem)[:2])
+    plans = [plan for plan in narrowing_plans(problem, "gpu", 0) if plan.arithmetic.operand_type == "tf32"]
+    if not plans:
+        pytest.skip("only Hopper multiplies TF32")
+    assert_all_right("gpu", problem, plans[:1], (x, dy, None), 1e-4)
 
 
 @simulated_and_real("gfx942")
@@ -78,7 +92,7 @@ def test_range_costs_no_accuracy(device, case):
     x[0, 5, 2, 7] *= 1e25 if case == "one pixel" else 1
     x *= np.logspace(-8, 8, 136, dtype=np.float32)[:, None, None] if case == "growing channels" else 1
     plans = [plan for plan in narrowing_plans(problem, device, 0) if plan.solver == "implicit_gemm"]
-    assert {plan.arithmetic.operand_type for plan in plans} == set(PROMISED)
+    assert {plan.arithmetic.operand_type for plan in plans} >= {"narrowed", "split"}
     # Each output against its own products, so that a large one cannot hide the others.
     exact, spread = reference.conv(x, w, padding=(0, 1)), np.sqrt(reference.conv(*squares(x, w), padding=(0, 1)))
     for plan, y in results(device, problem, plans, (x, w, None)):
@@ -92,7 +106,8 @@ def test_a_weight_gradient_is_scaled_by_the_largest_of_all_its_spans(device, lay
     x, dy, _ = random_operands(problem)
     by_filter = np.moveaxis(dy[0], -1, 0) if layout == "NHWC" else dy[0]
     by_filter[np.arange(8), np.linspace(0, pixels - 1, 8, dtype=int)] = 1e9
-    plans = [plan for plan in narrowing_plans(problem, device, 0) if plan.solver == "implicit_gemm"][:1]
+    plans = [plan for plan in narrowing_plans(problem, device, 0) if plan.solver == "implicit_gemm"]
+    plans = [plan for plan in plans if plan.arithmetic.operand_type != "tf32"][:1]
     assert plans[0].steps[1].arguments["spans"] > 64  # more than the lanes that share them out
     assert_promises_kept(device, problem, plans, (x, dy, None))
 

@@ -13,6 +13,7 @@ from winoconv.backends.support.caller import warn_caller
 from winoconv.reference.errors import ProblemError
 from winoconv.reference.problem import Problem
 from winoconv.solvers import registry
+from winoconv.solvers.choice.remembering import RememberingSelection
 from winoconv.solvers.choice.selection import Choice, Selection
 from winoconv.solvers.choice.variants import adopted_plan
 from winoconv.solvers.gpu.subnormals import warn_of_flushed_gradients
@@ -31,7 +32,7 @@ def checked_options(accuracy: Any, deterministic: Any, workspace_limit: Any, pre
 
 def chosen_plan(problem: Problem, device: Device, options: Options, solver: str | int | None) -> Plan:
     """The plan for a call that is about to run on `device`: after a Find, and with logs, if the environment asks."""
-    selection = Selection(problem, device, options)
+    selection = (RememberingSelection if device.is_gpu else Selection)(problem, device, options)
     choice = selection.choose_to_run(solver)
     warn_of_flushed_gradients(problem, device, choice.plan)
     if selection.policy.mode == "fast" and not any(map(settings.text, LOG_VARIABLES)):

@@ -4,14 +4,10 @@
 
 struct alignas(64) TensorMap { u64 opaque[16]; };
 
-// A cluster is a grid of blocks: SHARE_A side by side share the copying of A, and SHARE_B above each other that of B.
+// A cluster is one block, or two that share the copying of A or of B.
 constexpr int CLUSTER = SHARE_A * SHARE_B;
-static_assert(SHARE_A <= 2 && SHARE_B <= 2);
-DEVICE int cluster_column() { return u32(block_index()) % SHARE_A; }
-DEVICE int cluster_row() { return u32(block_index()) / SHARE_A % SHARE_B; }
-// Those that share with this one, as bits.
-DEVICE u16 sharers_of_a() { return ((1 << SHARE_A) - 1) << cluster_row() * SHARE_A; }
-DEVICE u16 sharers_of_b() { return (1 | 1 << (CLUSTER - SHARE_A)) << cluster_column(); }
+static_assert(CLUSTER <= 2);
+DEVICE int cluster_rank() { return u32(block_index()) % CLUSTER; }
 
 DEVICE void cluster_barrier() {
     if constexpr (CLUSTER > 1) asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
@@ -60,24 +56,21 @@ struct Barrier {
 DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
-// A box lands in SHARERS blocks of the cluster and counts on each one's barrier. With none, it only comes as far as L2.
+// A box lands in SHARERS blocks of the cluster and counts on each one's barrier.
 template <int SHARERS>
 struct Landing {
     u32 address;
     Barrier full;
-    u16 sharers;
 };
 
 #define BULK_COPY(rank, mode, coordinates, offsets, ...)                                                                  \
-    if constexpr (SHARERS == 0)                                                                                           \
-        COPY_WITH("prefetch.tensor." rank ".L2.global." mode " [%1, " coordinates "]" offsets, __VA_ARGS__);              \
-    else if constexpr (SHARERS == 1)                                                                                      \
+    if constexpr (SHARERS == 1)                                                                                           \
         COPY_WITH(TO_SHARED(rank, mode) " [%0], [%1, " coordinates "], [%2]" offsets, __VA_ARGS__);                       \
     else                                                                                                                  \
         COPY_WITH(TO_SHARED(rank, mode) ".multicast::cluster [%0], [%1, " coordinates "], [%2]" offsets ", %3", __VA_ARGS__)
 #define TO_SHARED(rank, mode) "tensor." rank ".shared::cluster.global." mode ".mbarrier::complete_tx::bytes"
 #define COPY_WITH(instruction, ...) asm volatile("cp.async.bulk." instruction ";" \
-    ::"r"(to.address), "l"(&map), "r"(to.full.address), "h"(to.sharers), __VA_ARGS__ : "memory")
+    ::"r"(to.address), "l"(&map), "r"(to.full.address), "h"(u16((1 << SHARERS) - 1)), __VA_ARGS__ : "memory")
 
 template <int SHARERS>
 DEVICE void copy_box(Landing<SHARERS> to, const TensorMap& map, int x, int y, int z) {

@@ -13,8 +13,8 @@ constexpr int SLICES = BOX / 16, LINE_VALUES = A_LINE_BYTES / sizeof(float);
 using Wide = WideFragments<SLICES, 8, 2, 1, 4>;
 using PatchForm = Form<PATCH_FORM>;
 
-DEVICE void fill_ring(const Args& args, Ring ring, int producer) {
-    produce<1, STAGE_BYTES, SHARE_A>(args, ring, producer, [&](const auto& stage, int line, const Site& row, const Site& depth, int offset) {
+DEVICE void fill_ring(const Args& args, Ring ring) {
+    produce<1, STAGE_BYTES, SHARE_A>(args, ring, [&](const Ring& stage, int line, const Site& row, const Site& depth, int offset) {
         UNROLL for (int part = 0; part < A_PARTS; ++part) copy_a(stage.in_a(part, line), args.a, row, depth, offset, part * LINE_VALUES);
     });
 }

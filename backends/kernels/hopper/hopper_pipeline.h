@@ -1,6 +1,6 @@
 // The schedule that Hopper's kernels share.
 //
-// Threads  A persistent block takes tiles in turn. One warpgroup drives the copy engine, which fills a ring of STAGES
+// Threads  A persistent block takes tiles in turn. One warp drives the copy engine, which fills a ring of STAGES
 //          buffers with boxes 64 deep; CONSUMERS warpgroups multiply them with wgmma, 64 * ROW_TILES rows each.
 // Defines  A stage has A_PARTS boxes of A, A_BYTES apart, then B_PARTS of B. What its parts are is for the kernel to say.
 #include "hopper_store.h"
@@ -26,8 +26,7 @@ struct Args {
 constexpr int ROW_TILES = BLOCK_ROWS / BOX / CONSUMERS;
 constexpr int B_ROWS = B_ALONG_DEPTH ? BLOCK_COLUMNS : (BLOCK_COLUMNS + BOX - 1) / BOX * BOX;
 constexpr int B_BYTES = B_ROWS * LINE_BYTES, STAGE_BYTES = A_PARTS * A_BYTES + B_PARTS * B_BYTES;
-// Warps take steps in turn, which hides their index arithmetic. More than STAGES could mistake a barrier's phase.
-constexpr int PRODUCERS = STAGES < 4 ? STAGES : 4;
+constexpr int B_PART_DEPTH = sizeof(T) == 4 ? BOX / 2 : 0;  // a line holds only half a step of fp32
 
 // A position in the ring of stages. After them in shared memory come the consumers' slabs, then the barriers.
 struct Ring {
@@ -40,13 +39,12 @@ struct Ring {
     DEVICE Barrier full() const { return {slab(CONSUMERS) + 16 * stage}; }
     DEVICE Barrier empty() const { return {full().address + 8}; }
 
-    DEVICE void advance(int count = 1) {
-        stage += count;
-        if (stage >= STAGES) stage -= STAGES, parity ^= 1;
+    DEVICE void advance() {
+        if (++stage == STAGES) stage = 0, parity ^= 1;
     }
 
-    DEVICE Landing<SHARE_A> in_a(int part, int line) const { return {a(part) + line * A_LINE_BYTES, full(), sharers_of_a()}; }
-    DEVICE Landing<SHARE_B> in_b(int part, int line) const { return {b(part) + line * LINE_BYTES, full(), sharers_of_b()}; }
+    DEVICE Landing<SHARE_A> in_a(int part, int line) const { return {a(part) + line * A_LINE_BYTES, full()}; }
+    DEVICE Landing<SHARE_B> in_b(int part, int line) const { return {b(part) + line * LINE_BYTES, full()}; }
 
     // A consumer hands the stage back to the producers of the whole cluster.
     DEVICE void release() const {
@@ -54,18 +52,12 @@ struct Ring {
     }
 };
 
-// Stands in for a stage where boxes are only to be brought near.
-struct Cache {
-    DEVICE Landing<0> in_a(int, int) const { return {}; }
-    DEVICE Landing<0> in_b(int, int) const { return {}; }
-};
-
 template <class Visit>
 DEVICE void for_my_tiles(const Args& args, Visit visit) {
     NO_UNROLL for (int tile = args.first_tile + block_index() / CLUSTER; tile < args.end_tile; tile += gridDim.x / CLUSTER) {
         Place place = place_of<BLOCK_ROWS * SHARE_B, BLOCK_COLUMNS * SHARE_A>(args.schedule, tile);
-        place.row += cluster_row() * BLOCK_ROWS;
-        place.column += cluster_column() * BLOCK_COLUMNS;
+        place.row += cluster_rank() % SHARE_B * BLOCK_ROWS;
+        place.column += cluster_rank() % SHARE_A * BLOCK_COLUMNS;
         visit(place);
     }
 }
@@ -90,56 +82,44 @@ DEVICE void copy_a(Landing<SHARERS> to, const Boxes& a, const Site& row, const S
 }
 
 // Each block that shares B copies its share of the lines of every box.
-template <class Stage>
-DEVICE void copy_b(const Boxes& b, const Stage& stage, int column, const Site& depth, int offset) {
-    const int line = cluster_row() * ((B_ALONG_DEPTH ? B_ROWS : BOX) / SHARE_B);
+DEVICE void copy_b(const Boxes& b, const Ring& stage, int column, const Site& depth, int offset) {
+    const int line = cluster_rank() % SHARE_B * ((B_ALONG_DEPTH ? B_ROWS : BOX) / SHARE_B);
     UNROLL for (int box = 0; box < (B_ALONG_DEPTH ? 1 : B_ROWS / BOX); ++box) {
         const int x = B_ALONG_DEPTH ? depth.position[0] : column + box * BOX, y = B_ALONG_DEPTH ? column : depth.position[1];
         UNROLL for (int part = 0; part < B_PARTS; ++part)
-            copy_box(stage.in_b(part, box * BOX + line), b.map, x, y + line, offset + depth.offset + part * b.low);
+            copy_box(stage.in_b(part, box * BOX + line), b.map, x + part * B_PART_DEPTH, y + line, offset + depth.offset + part * b.low);
     }
 }
 
 // Fills the ring for PASSES passes over each tile's depth. copy_rows(stage, line, row, depth, offset) fetches one box of rows;
-// SHARERS blocks divide those boxes among them.
+// SHARERS blocks divide those boxes among them. Several warps that took steps in turn would be slower: a later step's
+// boxes would get ahead of those that the consumers wait for.
 template <int PASSES, int COPIED_BYTES, int SHARERS, class CopyRows>
-DEVICE void produce(const Args& args, Ring ring, int producer, CopyRows copy_rows) {
+DEVICE void produce(const Args& args, Ring ring, CopyRows copy_rows) {
     constexpr int BOXES = BLOCK_ROWS / A_BOX_ROWS / SHARERS;
-    const int first_line = cluster_column() % SHARERS * BOXES * A_BOX_ROWS;
-    ring.advance(producer);
-    int skip = producer;  // steps of other producers before this one's next
+    const int first_line = cluster_rank() % SHARERS * BOXES * A_BOX_ROWS;
     bool is_first = true;
     for_my_tiles(args, [&](const Place& place) {
         Site rows[BOXES];
         UNROLL for (int box = 0; box < BOXES; ++box) rows[box] = locate<A_ROW_DIGITS>(args.a.rows, place.row + first_line + box * A_BOX_ROWS);
-        NO_UNROLL for (int pass = 0; pass < PASSES; ++pass) {
-            int depth = place.first_depth + skip * BOX;
-            NO_UNROLL for (; depth < place.end_depth; depth += PRODUCERS * BOX, ring.advance(PRODUCERS)) {
+        NO_UNROLL for (int pass = 0; pass < PASSES; ++pass)
+            NO_UNROLL for (int depth = place.first_depth; depth < place.end_depth; depth += BOX, ring.advance()) {
                 const Site a = locate<A_DEPTH_DIGITS>(args.a.columns, depth), b = locate<B_DEPTH_DIGITS>(args.b.columns, depth);
-                const auto copy_to = [&](const auto& stage) {
-                    UNROLL for (int box = 0; box < BOXES; ++box)
-                        copy_rows(stage, first_line + box * A_BOX_ROWS, rows[box], a, offset_of(args.a, place, pass));
-                    copy_b(args.b, stage, place.column, b, offset_of(args.b, place, pass));
-                };
-                if (is_first) {  // L2 is coherent, so it may be filled while the previous kernel still writes
-                    if (elected()) copy_to(Cache{});
-                    __syncwarp();
-                    await_predecessor();
-                    is_first = false;
-                }
+                if (is_first) await_predecessor();
+                is_first = false;
                 ring.empty().wait(ring.parity ^ 1);
                 if (elected()) {
                     ring.full().expect(COPIED_BYTES);
-                    copy_to(ring);
+                    UNROLL for (int box = 0; box < BOXES; ++box)
+                        copy_rows(ring, first_line + box * A_BOX_ROWS, rows[box], a, offset_of(args.a, place, pass));
+                    copy_b(args.b, ring, place.column, b, offset_of(args.b, place, pass));
                 }
                 __syncwarp();
             }
-            skip = (depth - place.end_depth) / BOX;
-        }
     });
     // A block must not end before the other's last arrivals have reached it, and those can queue behind stores.
     if constexpr (CLUSTER > 1)
-        NO_UNROLL for (; skip < STAGES; skip += PRODUCERS, ring.advance(PRODUCERS)) ring.empty().wait(ring.parity ^ 1);
+        NO_UNROLL for (int stage = 0; stage < STAGES; ++stage, ring.advance()) ring.empty().wait(ring.parity ^ 1);
 }
 
 // The middle of F(2,3)'s output transform with two sets of sums: see product.hip.
@@ -150,8 +130,8 @@ DEVICE void add_and_subtract(GroupSums* sums) {
     }
 }
 
-// What a kernel adds: the producers' work, and a consumer's sums for one tile.
-DEVICE void fill_ring(const Args& args, Ring ring, int producer);
+// What a kernel adds: the producer's work, and a consumer's sums for one tile.
+DEVICE void fill_ring(const Args& args, Ring ring);
 DEVICE void multiply_tile(const Args& args, const Place& place, Ring& ring, int first_row, GroupSums (&sums)[ROW_TILES][OUTPUTS]);
 
 DEVICE void consume(const Args& args, Ring ring, int consumer) {
@@ -192,7 +172,7 @@ void KERNEL_NAME(const __grid_constant__ Args args) {
 
     if (warp < 4) {
         give_up_registers<PRODUCER_REGISTERS>();
-        if (warp < PRODUCERS) fill_ring(args, ring, warp);
+        if (warp == 0) fill_ring(args, ring);
     } else {
         claim_registers<CONSUMER_REGISTERS>();
         await_predecessor();

@@ -2,12 +2,13 @@
 //
 // Reads    Each operand through a tensor map: a plain one, whose third axis steps through taps and batches in units of
 //          16 bytes, or, for A with GATHER_RANK > 0, an im2col map that gathers an image's patches and pads them.
+//          fp32 comes in two parts of half the depth, rounded to TF32.
 // Defines  OUTPUTS 2 applies F(2,3)'s output transform, as in product.hip.
 #include "hopper_pipeline.h"
 
-DEVICE void fill_ring(const Args& args, Ring ring, int producer) {
-    produce<OUTPUTS == 2 ? 4 : 1, STAGE_BYTES, SHARE_A>(args, ring, producer, [&](const auto& stage, int line, const Site& row, const Site& depth, int offset) {
-        copy_a(stage.in_a(0, line), args.a, row, depth, offset);
+DEVICE void fill_ring(const Args& args, Ring ring) {
+    produce<OUTPUTS == 2 ? 4 : 1, STAGE_BYTES, SHARE_A>(args, ring, [&](const Ring& stage, int line, const Site& row, const Site& depth, int offset) {
+        UNROLL for (int part = 0; part < A_PARTS; ++part) copy_a(stage.in_a(part, line), args.a, row, depth, offset, part * BOX / A_PARTS);
     });
 }
 
@@ -24,7 +25,8 @@ DEVICE void accumulate(GroupSums (&sums)[ROW_TILES][OUTPUTS], int output, Ring& 
         ring.full().wait(ring.parity);
         begin_products();
         UNROLL for (int tile = 0; tile < ROW_TILES; ++tile)
-            multiply_boxes(sums[tile][output], ring.a(0) + (first_row + tile * BOX) * LINE_BYTES, ring.b(0));
+            UNROLL for (int part = 0; part < A_PARTS; ++part)
+                multiply_boxes(sums[tile][output], ring.a(part) + (first_row + tile * BOX) * LINE_BYTES, ring.b(part));
         commit_products();
         await_products<1>();
         if (step > 0) previous.release();

@@ -136,11 +136,11 @@ struct Residuals {
 };
 
 // Two at a time where they are 16-bit, which saves unpacking them.
-template <int N>
+template <int N, class E = T>
 DEVICE Vector<Out, N> plus(Vector<Out, N> values, Vector<Out, N> residual) {
     if constexpr (sizeof(Out) == 2 && N % 2 == 0) {
         auto pairs = bit_cast<Words<N / 2>>(values);
-        UNROLL for (int i = 0; i < N / 2; ++i) pairs.at[i] = pair_fma(pairs.at[i], round_pair(T{}, 1, 1), bit_cast<Words<N / 2>>(residual).at[i]);
+        UNROLL for (int i = 0; i < N / 2; ++i) pairs.at[i] = pair_fma(pairs.at[i], round_pair(E{}, 1, 1), bit_cast<Words<N / 2>>(residual).at[i]);
         return bit_cast<Vector<Out, N>>(pairs);
     } else {
         return with_residual(values, residual);

@@ -11,12 +11,12 @@ static_assert(A_PARTS == 2 && B_PARTS == 2 && OUTPUTS == 2 && ROW_TILES == 1);
 constexpr int POINTS = 4, COPIED_BYTES = A_PARTS * ((BLOCK_ROWS + 1) * LINE_BYTES + B_BYTES);
 constexpr int SLICES_AT_ONCE = 2;  // while these are multiplied, the next are transformed
 
-DEVICE void fill_ring(const Args& args, Ring ring, int producer) {
+DEVICE void fill_ring(const Args& args, Ring ring) {
     const Boxes& a = args.a;
-    produce<2, COPIED_BYTES, 1>(args, ring, producer, [&](const auto& stage, int, const Site& row, Site tap, int offset) {
+    produce<2, COPIED_BYTES, 1>(args, ring, [&](const Ring& stage, int, const Site& row, Site tap, int offset) {
         const Site pixel = row + Site{0, {a.origin[0], a.origin[1], a.origin[2]}};
         UNROLL for (int part = 0; part < A_PARTS; ++part, ++tap.position[0]) {
-            if (SHARE_A == 1 || part == cluster_column())  // blocks that share the rows copy one box each
+            if (SHARE_A == 1 || part == cluster_rank())  // blocks that share the rows copy one box each
                 copy_pixels<GATHER_RANK>(stage.in_a(part, 0), a.map, offset + tap.offset, pixel.position, pixel.offset, tap.position);
         }
     });

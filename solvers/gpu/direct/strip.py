@@ -19,6 +19,7 @@ from winoconv.solvers.solver import Task
 THREADS = 128
 LONGEST_RUN = 4  # each shorter power of two is one more variant of the kernel
 WINDOW_REGISTERS = 64
+SHORTEST_REALIGNED_ROW = 2048  # a wave that meets the end of a row reads its windows both ways
 SUM_REGISTERS = 32
 UNROLLED_WEIGHTS = 25
 DEEP_SUM = 1024  # from here on sums are blocked
@@ -36,6 +37,11 @@ class _Shape(NamedTuple):
     x_run: int
     y_run: int
     channels_last: bool
+    realigns: bool
+
+    def loads(self, dtype: str) -> float:
+        """For a window."""
+        return self.window * ITEM_BYTES[dtype] / 16 + 1 if self.realigns else self.window / self.x_run
 
 
 SCATTERED_COST = 2.0  # fitted to an H100: strips whose stores skip values
@@ -102,7 +108,10 @@ def _shape(work: Workload, pixels: int) -> _Shape:
         if work.x.spatial[2] == 1:
             x_run = y_run = min(x_run, y_run)
     channels_last = work.groups * work.channels >= 8 and abs(work.x.spatial[2]) > abs(work.x.channel)
-    return _Shape(pixels, filters, taps, min(span(taps), pixels * taps), x_run, y_run, channels_last)
+    is_long = work.x.spatial[2] == 1 and width.input >= SHORTEST_REALIGNED_ROW and span(taps) <= pixels * taps
+    realigns = is_long and x_run < LONGEST_RUN and ITEM_BYTES[work.dtype] in (2, 4) and work.direction != "wrw"
+    x_run = 1 if realigns else x_run
+    return _Shape(pixels, filters, taps, min(span(taps), pixels * taps), x_run, y_run, channels_last, realigns)
 
 
 def _defines(work: Workload, shape: _Shape, count: int) -> dict[str, str | int]:
@@ -117,6 +126,7 @@ def _defines(work: Workload, shape: _Shape, count: int) -> dict[str, str | int]:
         "Y_STEP": work.y.spatial[2],
         "X_RUN": shape.x_run,
         "Y_RUN": shape.y_run,
+        "REALIGNS": shape.realigns,
         "SKEW": -width.padding % shape.x_run,
         "INDEX": "int" if count <= common.MOST_ITEMS else "i64",
         **epilogue_defines(work.epilogue, work.result_dtype),
@@ -160,7 +170,7 @@ def _lines(work: Workload, gap: float) -> float:
 def _unit_seconds(work: Workload, device: Device, shape: _Shape, others: float, lines: float) -> float:
     """A compute unit's time for one thread's pass over one window; it looks up a cache line per clock."""
     loads = ceil_div(shape.window, shape.x_run) + (shape.x_run > 1)
-    others += 15 + shape.window + loads * (3 if shape.x_run > 1 else 6)
+    others += 15 + shape.window + loads * (3 if shape.x_run > 1 or shape.realigns else 6)
     issue = common.issue_seconds(device, work.dtype, shape.pixels * shape.taps * shape.filters, others)
     return overlapped(issue, lines / device.clock_hz)
 
@@ -178,7 +188,7 @@ def _forward_seconds(work: Workload, device: Device, shape: _Shape) -> float:
     else:
         x_gap, w_gap = work.x.spatial[2] * shape.pixels * work.axes[2].stride, 0
         y_gap = work.y.spatial[2] * shape.pixels
-    lines = shape.window / shape.x_run * _lines(work, x_gap) + weights * _lines(work, w_gap)
+    lines = shape.loads(work.dtype) * _lines(work, x_gap) + weights * _lines(work, w_gap)
     each_pass = _unit_seconds(work, device, shape, 2 * weights + 10, lines)
     ends = common.issue_seconds(device, work.dtype, 0, 120 + 4 * outputs)
     ends += outputs / shape.y_run * _lines(work, y_gap) / device.clock_hz
@@ -232,7 +242,7 @@ def _weights_seconds(work: Workload, device: Device, shape: _Shape, shares: int)
     lanes, gradients = _lanes(shape), shape.pixels * shape.filters
     x_gap = work.x.channel if lanes > 1 else work.x.spatial[2] * shape.pixels * work.axes[2].stride
     y_gap = work.y.channel * shape.filters / work.channels if lanes > 1 else work.y.spatial[2] * shape.pixels
-    lines = shape.window / shape.x_run * _lines(work, x_gap) + gradients / shape.y_run * _lines(work, y_gap)
+    lines = shape.loads(work.dtype) * _lines(work, x_gap) + gradients / shape.y_run * _lines(work, y_gap)
     each_strip = _unit_seconds(work, device, shape, 60 + gradients + 4 * gradients / shape.y_run, lines)
     rounds = ceil_div(_strips(work, shape), shares * (THREADS // lanes)) + 2
     blocks_per_unit = ceil_div(ceil_div(_pieces(work, shape), lanes) * shares, device.compute_units)

@@ -48,7 +48,10 @@ SHAPES = {
     (32, 2): (Shape(32, 256, 1, 8), Shape(64, 128, 2, 4)),
 }
 COPYING_SHAPES = {
-    0: (Shape(256, 128, 4, 2), Shape(128, 128, 2, 2), Shape(128, 96, 4, 2), Shape(128, 64, 2, 2), Shape(64, 128, 2, 2)),
+    0: (
+        *(Shape(256, 128, 4, 2), Shape(128, 192, 2, 4), Shape(64, 128, 2, 2)),
+        *(Shape(128, columns, 2, 2) for columns in (128, 96, 64)),
+    ),
     1: (Shape(128, 128, 2, 4), Shape(128, 64, 2, 2)),
 }
 FEWEST_STAGES, MOST_STAGES = 3, 4

@@ -25,10 +25,11 @@ TILINGS = (
     Tiling("hopper", 256, 128),
     Tiling("hopper", 128, 128, resident=2),
     Tiling("hopper", 256, 64),
-    Tiling("hopper", 192, 64),
+    *(Tiling("hopper", 192, columns) for columns in (160, 128, 96, 64)),
+    Tiling("hopper", 192, 128, share_b=2),
     Tiling("hopper", 128, 64, resident=2),
     Tiling("hopper", 64, 96, share_b=2),
-    Tiling("hopper", 64, 64, resident=2),
+    *(Tiling("hopper", 64, columns, resident=2) for columns in (64, 32, 16)),
     Tiling("hopper", 256, 32),
     Tiling("hopper", 128, 32, resident=2),
     Tiling("hopper", 128, 16, resident=2),
@@ -166,6 +167,9 @@ class HopperLoop:
             tiling.share_a * tiling.share_b,
         )
         tiles, grid = schedule(product, self.extent.rows, self.extent.depth, block, depth)
+        clusters = max(1, self.device.compute_units * tiling.resident // cluster)
+        if tiles <= clusters and tiling.share_a > 1:  # all run at once, and L2 then serves this order faster
+            grid |= {"band": 1, "bands": grid["band"] * grid["bands"]}
         arguments = {
             "a": _with_box(a, shape.a_line_bytes, a_lines + shape.halo),
             "b": _with_box(b, LINE_BYTES, b_lines),
@@ -176,7 +180,6 @@ class HopperLoop:
             "rows": product.rows,
             "patches": self._patches(),
         }
-        clusters = max(1, self.device.compute_units * tiling.resident // cluster)
         step = most_in_time(tiles, seconds)
         ranges = ((first, min(first + step, tiles)) for first in range(0, tiles, step))
         return [

@@ -1,4 +1,4 @@
-"""An fp32 product in the formats that run on fp16 matrix instructions: a pass narrows B, and the main loop A."""
+"""An fp32 product on matrix instructions. For those of fp16, a pass narrows B and the main loop A."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
@@ -12,12 +12,13 @@ from winoconv.reference.fusion import Epilogue
 from winoconv.solvers.gpu.coefficients import identity
 from winoconv.solvers.gpu.launch import SECTOR_BYTES, Arena, memory_seconds
 from winoconv.solvers.gpu.loops.hopper_boxes import BOX
+from winoconv.solvers.gpu.loops.hopper_tf32 import HopperTf32Loop
 from winoconv.solvers.gpu.loops.loop import Tiling
 from winoconv.solvers.gpu.loops.registry import loops_for
 from winoconv.solvers.gpu.loops.split_k import SplitK
 from winoconv.solvers.gpu.passes.copy import SCALAR_PENALTY
 from winoconv.solvers.gpu.passes.transform import Scaling, scaling_seconds, transform
-from winoconv.solvers.gpu.views.formats import FORMATS, OperandFormat
+from winoconv.solvers.gpu.views.formats import FORMATS, NARROWED, OperandFormat
 from winoconv.solvers.gpu.views.matrix import Digit, Matrix, continues
 from winoconv.solvers.gpu.views.patches import has_planar_patches
 from winoconv.solvers.gpu.views.product import Output, Product
@@ -54,7 +55,9 @@ class _AnyFormat(SplitK):
 
     def __init__(self, product: Product, task: Task, formats: list[OperandFormat]) -> None:
         super().__init__(product, task.device)
-        self._narrowed = {format.name: _Narrowed(product, format, task) for format in formats}
+        self._narrowed: dict[str, _Narrowed | _AsTf32] = {each.name: _Narrowed(product, each, task) for each in formats}
+        if NARROWED in formats and task.device.has("wgmma"):
+            self._narrowed["tf32"] = _AsTf32(product, task)
 
     def tilings(self) -> Iterator[Tiling]:
         yield from super().tilings()
@@ -83,6 +86,19 @@ class _AnyFormat(SplitK):
             return super().launches(tiling, scratch)
         placed = self._narrowed[tiling.format].placed(scratch.offset)
         return placed.pass_launches() + placed.gemm.launches(_plain(tiling), placed.end)
+
+
+class _AsTf32:
+    """In `_Narrowed`'s terms, although it needs no pass and no room."""
+
+    pass_seconds = 0.0
+
+    def __init__(self, product: Product, task: Task, start: int = 0) -> None:
+        self.placed, self.end = partial(_AsTf32, product, task), Arena(used=start).next
+        self.gemm = SplitK(product, task.device, {"hopper": HopperTf32Loop(product, task.device)})
+
+    def pass_launches(self) -> list[Launch]:
+        return []
 
 
 class _Narrowed:

@@ -234,7 +234,8 @@ class _RawKernel:
         if not shutil.which("hipcc"):
             raise FileNotFoundError(2, "No such file or directory", "hipcc")
         if "#error" in code or "#include" in code:
-            raise CompileException("hiprtc: error: 1 error generated")
+            faulty = [line for line in code.splitlines() if line.startswith(("#error", "#include"))]
+            raise CompileException("\n".join([*faulty, "hiprtc: error: 1 error generated"]))
         chip = cupy.chips[cupy.state.gpu]
         key = (chip["major"], chip["minor"], code)
         if key not in cupy.disk_cache:

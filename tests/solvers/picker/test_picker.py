@@ -159,12 +159,20 @@ def test_it_abstains_for_what_it_has_not_seen(folder, arguments, words):
 
 @pytest.mark.parametrize(
     ("planner", "words"),
-    [(Tiles(1.01), "cost model has changed"), (Tiles(offered=(Tile(1), Tile(3, "new"))), "seen no config.loop=new")],
+    [(Tiles(1.01), "cost model has changed"), (Tiles(offered=(Tile(1, "new"),)), "seen no config.loop=new")],
 )
 def test_it_abstains_for_a_solver_that_has_changed(folder, monkeypatch, planner, words):
     monkeypatch.setattr(registry, "solvers", lambda: (registry.NAIVE, replace(SOLVERS[1], gpu=planner)))
     assert choice().by == "cost model"
     assert words in choice().why
+
+
+def test_a_new_kind_of_config_keeps_its_estimate_and_the_others_their_predictions(folder, monkeypatch):
+    before, planner = choice(), Tiles(offered=(*Tiles.offered, Tile(4, "new")))
+    solvers = registry.NAIVE, replace(SOLVERS[1], gpu=planner), SOLVERS[2]
+    monkeypatch.setattr(registry, "solvers", lambda: solvers)
+    assert before.by == "picker"
+    assert choice() == before
 
 
 def test_it_abstains_for_another_kernel_version_and_a_new_solver(folder):

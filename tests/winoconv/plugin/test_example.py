@@ -12,6 +12,7 @@ import pytest
 import winoconv
 from tests.winoconv.cli.running import winoconv as command_line
 from tests.winoconv.plugin.helpers import PROBLEM, W, X, is_right, leave_only, plugin_warnings
+from winoconv.backends.gpu.executor import gpu_executors
 from winoconv.plugin import check_solver, from_function
 from winoconv.solvers import registry
 
@@ -40,6 +41,8 @@ def edit(installed, site):
         assert old in file.read_text()
         file.write_text(file.read_text().replace(old, new))
         sys.modules["winoconv.backends.sim.library"].load_kernel.cache_clear()
+        for executor in gpu_executors.values():
+            executor._functions.clear()
         site.restart()
 
     return change
