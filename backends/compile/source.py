@@ -34,30 +34,31 @@ def inlined(file: str, headers: Mapping[str, str] | None = None) -> str:
 
     A plugin's file is named by its absolute path, and its headers are looked for beside it before among ours.
     """
-    return _inlined(file, tuple((headers or {}).items()))
-
-
-@lru_cache(maxsize=256)
-def _inlined(file: str, replacements: tuple[tuple[str, str], ...]) -> str:
-    seen, headers = set(), dict(replacements)
+    seen = set()
 
     def expand(name: str) -> str:
         if name in seen:
             return ""
         seen.add(name)
         path = Path(name)
-        lines = [f'#line 1 "{path.name}"']
-        for number, line in enumerate((headers.get(name) or _read(name)).splitlines(), start=1):
-            include = _INCLUDE.match(line)
-            lines.append(f'{expand(_header(include[1], path))}#line {number + 1} "{path.name}"' if include else line)
-        return "\n".join(lines) + "\n"
+        lines, includes = _parsed((headers or {}).get(name) or _read(name))
+        expanded = [f'#line 1 "{path.name}"', *lines]
+        for number, header in includes:
+            expanded[number] = f'{expand(_header(header, path))}#line {number + 1} "{path.name}"'
+        return "\n".join(expanded) + "\n"
 
     return expand(file)
 
 
+@lru_cache(maxsize=256)
+def _parsed(text: str) -> tuple[list[str], list[tuple[int, str]]]:
+    """Its lines, and the number and header of each include."""
+    lines = text.splitlines()
+    return lines, [(number, found[1]) for number, line in enumerate(lines, start=1) if (found := _INCLUDE.match(line))]
+
+
 def _header(name: str, includer: Path) -> str:
-    beside = includer.parent / name
-    return str(beside) if includer.is_absolute() and beside.is_file() else name
+    return str(beside) if includer.is_absolute() and (beside := includer.parent / name).is_file() else name
 
 
 @cache

@@ -9,6 +9,7 @@ from tests.sampling import sampled
 from tests.solvers.features import CORNERS, FEATURES, layer
 from tests.solvers.gpu_runs import assert_all_right, method_of, one_of_each, results, simulated_and_real
 from winoconv import reference
+from winoconv.backends.compile.compilers import compile_kernel
 from winoconv.backends.device import GPUS
 from winoconv.backends.executors import executor_for
 from winoconv.reference.operands import random_operands
@@ -125,8 +126,17 @@ def test_each_level_admits_its_formats_and_takes_the_quickest(arch):
         }
         for accuracy in ("strict", "default", "tf32")
     }
-    assert admitted == {"strict": {None}, "default": {None, "split"}, "tf32": {None, "split", "narrowed"}}
+    rounded = {"narrowed", "tf32"} if arch == "sm_90" else {"narrowed"}
+    assert admitted == {"strict": {None}, "default": {None, "split"}, "tf32": {None, "split", *rounded}}
     assert selection.choose(problem, GPUS[arch], Options("tf32")).arithmetic.operand_type == "narrowed"
+
+
+def test_hopper_takes_tf32_where_a_pass_would_cost_as_much_as_the_product():
+    plan = selection.choose(
+        layer(64, 64, (56, 56), 256, (1, 1), "fp32", "NCHW", direction="wrw"), GPUS["sm_90"], Options("tf32")
+    )
+    assert plan.arithmetic.operand_type == "tf32"
+    assert compile_kernel(plan.steps[0].kernel, GPUS["sm_90"]).resources.spills == 0
 
 
 def test_tf32_is_the_default_for_other_types_and_finds_their_records():

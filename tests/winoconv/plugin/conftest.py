@@ -33,10 +33,8 @@ class Site:
             if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(self.folder)):
                 del sys.modules[name]
         importlib.invalidate_caches()
-        for cached in (registry.solvers, checks._request, digests._digest, arguments._layout):
+        for cached in (registry.solvers, checks._request, digests._digest, source._read, arguments._layout):
             cached.cache_clear()
-        source._read.cache_clear()
-        source._inlined.cache_clear()
         plan_cache.forget()
 
 
