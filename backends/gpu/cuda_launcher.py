@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from ctypes import byref, c_size_t, c_uint64, c_void_p
-from functools import lru_cache, partial
+from functools import partial
 
 from winoconv.backends.compile.source import kernel_source
 from winoconv.backends.device import Device
@@ -63,8 +63,8 @@ class CudaLauncher:
         early = launch.early and self._device.starts_kernels_early
         return bound_launch(launch, function, arguments, stream, early=early)
 
-    def bind_clear(self, address: int, size: int, stream: int) -> Queue:
-        return partial(driver().cuMemsetD8Async, c_uint64(address), 0, c_size_t(size), c_void_p(stream))
+    def bind_clear(self, address: bytearray, size: int, stream: int) -> Queue:
+        return partial(driver().cuMemsetD8Async, c_uint64.from_buffer(address), 0, c_size_t(size), c_void_p(stream))
 
     def recover(self, status: int, queue: Queue) -> None:
         retry_in_context(status, queue, self.attach_thread)
@@ -84,13 +84,9 @@ def bound_launch(launch: Launch, function: c_void_p, arguments: bytearray, strea
 
     The kernel itself waits before it touches memory: see `KERNEL` in `nvidia.h`.
     """
-    config = _config(launch.blocks, launch.kernel.threads, launch.kernel.shared_bytes, stream, early)
-    return partial(driver().cuLaunchKernelEx, config, function, as_parameters(arguments), None)
-
-
-@lru_cache(maxsize=4096)
-def _config(blocks: int, threads: int, shared_bytes: int, stream: int, early: bool) -> object:
-    return byref(_Config((blocks, 1, 1), (threads, 1, 1), shared_bytes, stream, _STARTS_EARLY, int(early)))
+    grid, block = (launch.blocks, 1, 1), (launch.kernel.threads, 1, 1)
+    config = _Config(grid, block, launch.kernel.shared_bytes, stream, _STARTS_EARLY, int(early))
+    return partial(driver().cuLaunchKernelEx, byref(config), function, as_parameters(arguments), None)
 
 
 def retry_in_context(status: int, queue: Queue, attach_thread: Callable[[], None]) -> None:

@@ -41,8 +41,9 @@ class CupyLauncher:
         # CuPy reads only the address, and a `Stream` of its own would destroy a borrowed stream when it ends.
         return partial(function, *shape, (struct,), kernel.shared_bytes, SimpleNamespace(ptr=stream))
 
-    def bind_clear(self, address: int, size: int, stream: int) -> Queue:
-        return partial(self._cuda.runtime.memsetAsync, address, 0, size, stream)
+    def bind_clear(self, address: bytearray, size: int, stream: int) -> Queue:
+        memset, start = self._cuda.runtime.memsetAsync, ctypes.c_uint64.from_buffer(address)
+        return lambda: memset(start.value, 0, size, stream)
 
     def recover(self, status: int, queue: Queue) -> None:
         raise DeviceError(f"a launch failed with status {status}")

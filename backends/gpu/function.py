@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from winoconv.backends.function import called, typed
-from winoconv.backends.gpu.launcher import Queue
+from winoconv.backends.gpu.launcher import ADDRESS_BYTES, Queue
 from winoconv.backends.plan import FunctionCall
 from winoconv.reference.errors import DeviceError
 
@@ -25,22 +25,22 @@ class LoadedFunction:
             )
         self._step, self._xp = step, importlib.import_module(step.library)
         self._library = _LIBRARIES[step.library](self._xp, gpu)
-        self.buffers = [argument.buffer for argument in step.arguments.values()]
+        self.pointers = [(word * ADDRESS_BYTES, each.buffer, 0) for word, each in enumerate(step.arguments.values())]
 
-    def bind(self, stream: int, addresses: Mapping[str, int]) -> Queue:
-        step, library = self._step, self._library
+    def bind(self, stream: int, addresses: Mapping[str, int]) -> tuple[bytearray, Queue]:
+        step, library, starts = self._step, self._library, bytearray(len(self.pointers) * ADDRESS_BYTES)
 
         def queue() -> None:
             with library.on_stream(stream):
                 arrays = {
-                    name: typed(self._xp, library.bytes_at(addresses[each.buffer], each.bytes), each)
-                    for name, each in step.arguments.items()
+                    name: typed(self._xp, library.bytes_at(start, each.bytes), each)
+                    for (name, each), start in zip(step.arguments.items(), memoryview(starts).cast("Q"), strict=True)
                 }
                 out = arrays["out"]
                 if (returned := called(step, arrays)) is not None:
                     out[...] = returned
 
-        return queue
+        return starts, queue
 
 
 def _is_for_rocm(library: str) -> bool:

@@ -42,8 +42,8 @@ class HipLauncher:
         parameters = as_parameters(arguments)
         return partial(self._hip.hipModuleLaunchKernel, function, *sizes, c_void_p(stream), parameters, None)
 
-    def bind_clear(self, address: int, size: int, stream: int) -> Queue:
-        return partial(self._hip.hipMemsetAsync, c_void_p(address), 0, c_size_t(size), c_void_p(stream))
+    def bind_clear(self, address: bytearray, size: int, stream: int) -> Queue:
+        return partial(self._hip.hipMemsetAsync, c_void_p.from_buffer(address), 0, c_size_t(size), c_void_p(stream))
 
     def recover(self, status: int, queue: Queue) -> None:
         self._check(status, "a launch")

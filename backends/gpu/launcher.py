@@ -10,6 +10,7 @@ from winoconv.backends.plan import Kernel, Launch
 # Puts one step on its stream, while its GPU is the current one. If that fails, it raises or returns a status.
 Queue: TypeAlias = Callable[[], int | None]
 
+ADDRESS_BYTES = 8
 _CharPointer = ctypes.POINTER(ctypes.c_char)
 EMPTY_KERNEL = 'extern "C" __global__ void empty() {}'
 
@@ -24,9 +25,10 @@ class Launcher(Protocol):
         """Compiles it, and returns the `function` that `bind` takes. Any thread may call this, with the GPU current."""
 
     def bind(self, launch: Launch, function: Any, arguments: bytearray, stream: int) -> Queue:
-        """`arguments` holds the kernel's one struct, addresses included."""
+        """`arguments` holds the kernel's one struct. The queue takes it as it is at each call."""
 
-    def bind_clear(self, address: int, size: int, stream: int) -> Queue: ...
+    def bind_clear(self, address: bytearray, size: int, stream: int) -> Queue:
+        """The same goes for `address`."""
 
     def recover(self, status: int, queue: Queue) -> None:
         """Tries again where that can help, and otherwise raises."""

@@ -1,25 +1,22 @@
-"""A plan's steps, loaded on a GPU. A run on buffers that it has seen before does nothing but launch."""
+"""A plan's steps, loaded on a GPU. A run only writes its addresses into the kernels' arguments, and launches."""
 
 import math
-import struct
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache, partial
+from threading import get_ident
 from typing import Any, Protocol
 
 from winoconv.backends.compile.arguments import pack
 from winoconv.backends.gpu.function import LoadedFunction
-from winoconv.backends.gpu.launcher import Launcher, Queue
+from winoconv.backends.gpu.launcher import ADDRESS_BYTES, Launcher, Queue
 from winoconv.backends.gpu.tensor_map import MAP_BYTES, Encoder
 from winoconv.backends.plan import ALIGNMENT, Clear, FunctionCall, Kernel, Launch, Step
 from winoconv.backends.support.integers import round_up
 from winoconv.reference.errors import DeviceError
 
-# A memory pool hands out the same few addresses again and again, but layers of one shape share a program.
-REMEMBERED_BINDINGS = 128
+MOST_BINDINGS = 64  # of one program
 
 _SCRATCH_ALIGNMENT = 256
-_write_address = struct.Struct("<Q").pack_into
 
 
 def scratch_bytes(scratch: Mapping[str, int]) -> int:
@@ -57,7 +54,7 @@ class GpuProgram:
             else _load(step, launcher, function_of)
             for step in steps
         ]
-        self._buffers = sorted({name for step in self._steps for name in step.buffers})
+        self._buffers = sorted({name for step in self._steps for _, name, _ in step.pointers})
         self._launch = self.by_address(self._buffers, {})
 
     def by_address(self, names: Sequence[str], scratch: Mapping[str, int]) -> Callable[..., None]:
@@ -65,11 +62,25 @@ class GpuProgram:
 
         `lent` is the address of `scratch_bytes(scratch)` bytes, and the others are those of the named buffers.
         """
-        queues_at = lru_cache(REMEMBERED_BINDINGS)(partial(_bind, self._steps, names, scratch))
-        recover = self._launcher.recover
+        bindings: dict[tuple[int, int], _Binding] = {}
+        steps, recover = self._steps, self._launcher.recover
 
-        def launch(*stream_and_addresses: int) -> None:
-            for queue in queues_at(*stream_and_addresses):
+        def launch(stream: int, *addresses: int) -> None:
+            binding = bindings.get(key := (stream, get_ident()))
+            if binding is None or addresses != binding.addresses:
+                # A misaligned access would not fail alone: it would take the process's whole GPU context with it.
+                if math.gcd(ALIGNMENT, *addresses) != ALIGNMENT:
+                    odd = next(name for name, at in zip(("scratch", *names), addresses, strict=True) if at % ALIGNMENT)
+                    raise DeviceError(f"buffer {odd!r} does not start at a multiple of {ALIGNMENT} bytes")
+                if binding is None:
+                    if len(bindings) >= MOST_BINDINGS:
+                        bindings.clear()
+                    binding = bindings[key] = _Binding(steps, names, scratch, stream, addresses)
+                binding.addresses = ()  # in case of Ctrl-C
+                for words, word, which, offset in binding.slots:
+                    words[word] = addresses[which] + offset
+                binding.addresses = addresses
+            for queue in binding.queues:
                 if status := queue():
                     recover(status, queue)
 
@@ -91,30 +102,26 @@ class _LoadedLaunch:
         self._data = bytearray(packed.data)
         # A tensor map begins with its address, and nothing else in it depends on that.
         pointers = (*packed.pointers, *((at, each.data) for at, each in packed.tensor_maps))
-        self._pointers = [(at, pointer.buffer, pointer.offset) for at, pointer in pointers]
-        self.buffers = [name for _, name, _ in self._pointers]
+        self.pointers = [(at, pointer.buffer, pointer.offset) for at, pointer in pointers]
 
-    def bind(self, stream: int, addresses: Mapping[str, int]) -> Queue:
-        """A training step's small tensors move about, so most of its launches come here."""
+    def bind(self, stream: int, addresses: Mapping[str, int]) -> tuple[bytearray, Queue]:
         if self._maps:
             self._launcher.attach_thread()
             for at, name, encode in self._maps:
                 self._data[at : at + MAP_BYTES] = encode(addresses[name])
             self._maps = []
         data = self._data.copy()
-        for at, name, offset in self._pointers:
-            _write_address(data, at, addresses[name] + offset)
-        return self._launcher.bind(self._launch, self._function, data, stream)
+        return data, self._launcher.bind(self._launch, self._function, data, stream)
 
 
 class _LoadedClear:
     def __init__(self, clear: Clear, launcher: Launcher) -> None:
-        self._clear, self._launcher = clear, launcher
-        self.buffers = [clear.start.buffer]
+        self._size, self._launcher = clear.size, launcher
+        self.pointers = [(0, clear.start.buffer, clear.start.offset)]
 
-    def bind(self, stream: int, addresses: Mapping[str, int]) -> Queue:
-        start = self._clear.start
-        return self._launcher.bind_clear(addresses[start.buffer] + start.offset, self._clear.size, stream)
+    def bind(self, stream: int, addresses: Mapping[str, int]) -> tuple[bytearray, Queue]:
+        start = bytearray(ADDRESS_BYTES)
+        return start, self._launcher.bind_clear(start, self._size, stream)
 
 
 def _load(step: Step, launcher: Launcher, function_of: Callable[[Kernel], Any]) -> _LoadedLaunch | _LoadedClear:
@@ -128,19 +135,34 @@ def _load(step: Step, launcher: Launcher, function_of: Callable[[Kernel], Any]) 
     return _LoadedLaunch(step, launcher, function_of(step.kernel))
 
 
-def _bind(
-    steps: Sequence[_LoadedLaunch | _LoadedClear | LoadedFunction],
-    names: Sequence[str],
-    scratch: Mapping[str, int],
-    stream: int,
-    lent: int,
-    *addresses: int,
-) -> list[Queue]:
-    by_name = dict(zip(names, addresses, strict=True))
-    for name, size in scratch.items():
-        by_name[name], lent = lent, lent + round_up(size, _SCRATCH_ALIGNMENT)
-    # A misaligned access would not fail alone: it would take the process's whole GPU context with it.
-    if math.gcd(ALIGNMENT, *by_name.values()) != ALIGNMENT:
-        odd = next(name for name, address in by_name.items() if address % ALIGNMENT)
-        raise DeviceError(f"buffer {odd!r} does not start at a multiple of {ALIGNMENT} bytes")
-    return [step.bind(stream, by_name) for step in steps]
+class _Binding:
+    """The steps' arguments, for one stream and one thread. A runtime copies them at the launch, so they are reused.
+
+    Attributes:
+        slots: where the addresses go: in which arguments and word, which of a run's addresses, and its offset.
+        addresses: that they now hold.
+    """
+
+    __slots__ = ("addresses", "queues", "slots")
+
+    def __init__(
+        self,
+        steps: Sequence[_LoadedLaunch | _LoadedClear | LoadedFunction],
+        names: Sequence[str],
+        scratch: Mapping[str, int],
+        stream: int,
+        addresses: Sequence[int],
+    ) -> None:
+        places, start = {name: (which, 0) for which, name in enumerate(names, 1)}, 0
+        for name, size in scratch.items():
+            places[name], start = (0, start), start + round_up(size, _SCRATCH_ALIGNMENT)
+        by_name = {name: addresses[which] + start for name, (which, start) in places.items()}
+        self.addresses: Sequence[int] = ()
+        self.queues: list[Queue] = []
+        self.slots: list[tuple[memoryview, int, int, int]] = []
+        for step in steps:
+            arguments, queue = step.bind(stream, by_name)
+            self.queues.append(queue)
+            for at, name, offset in step.pointers:
+                which, start = places[name]
+                self.slots.append((memoryview(arguments).cast("Q"), at // ADDRESS_BYTES, which, start + offset))

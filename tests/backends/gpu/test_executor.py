@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -35,8 +36,7 @@ def test_every_buffer_reaches_the_kernels(executor, task):
     np.testing.assert_array_equal(result, evaluate(PROBLEM, *operands))
 
 
-def test_one_program_serves_any_number_of_addresses(executor, task, monkeypatch):
-    monkeypatch.setattr("winoconv.backends.gpu.program.REMEMBERED_BINDINGS", 2)
+def test_one_program_serves_any_number_of_addresses(executor, task):
     program = executor.load(planted.copy_steps(task, Pointer("a", 4), Pointer("out"), 1))
     sets = [{"a": executor.upload(np.float32([0, n])), "out": executor.empty([2], "float32")} for n in range(3)]
     for buffers in sets * 2:
@@ -45,9 +45,31 @@ def test_one_program_serves_any_number_of_addresses(executor, task, monkeypatch)
 
 
 def test_clear_zeroes_its_bytes_alone(executor):
-    out = executor.upload(np.ones(6, np.int8))
-    executor.load([Clear(Pointer("out", 1), 3)])({"out": out})
-    assert executor.download(out).tolist() == [1, 0, 0, 0, 1, 1]
+    program = executor.load([Clear(Pointer("out", 1), 3)])
+    for out in [executor.upload(np.ones(6, np.int8)) for _ in range(2)]:
+        program({"out": out})
+        assert executor.download(out).tolist() == [1, 0, 0, 0, 1, 1]
+
+
+def test_a_thread_that_overtakes_another_leaves_its_addresses_alone():
+    cleared = []
+
+    class Overtaken:
+        recover = None
+
+        def bind_clear(self, address, size, stream):
+            def queue():
+                if threading.current_thread() is threading.main_thread():
+                    other = threading.Thread(target=launch, args=(0, 0, 512))
+                    other.start()
+                    other.join()
+                cleared.append(int.from_bytes(address, "little"))
+
+            return queue
+
+    launch = GpuProgram([Clear(Pointer("out"), 4)], None, Overtaken(), None).by_address(["out"], {})
+    launch(0, 0, 256)
+    assert cleared == [512, 256]
 
 
 def test_what_cupy_would_launch_wrongly_is_refused(executor, task):
