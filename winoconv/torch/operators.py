@@ -98,13 +98,13 @@ def operands(a: Tensor, b: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
 
 def autocast(x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
     """The operands as `torch.autocast` would hand them to PyTorch's convolution."""
-    if (wanted := _autocast_target(x.device.type)) is None:
+    if (wanted := _autocast_target("cuda" if x.is_cuda else x.device.type)) is None:
         return x, w, bias
+    return _cast(x, wanted), _cast(w, wanted), None if bias is None else _cast(bias, wanted)
 
-    def cast(tensor: Tensor) -> Tensor:
-        return tensor.to(wanted) if tensor.dtype != wanted and _is_autocast(tensor.dtype) else tensor
 
-    return cast(x), cast(w), None if bias is None else cast(bias)
+def _cast(tensor: Tensor, wanted: torch.dtype) -> Tensor:
+    return tensor.to(dtype=wanted) if tensor.dtype != wanted and _is_autocast(tensor.dtype) else tensor
 
 
 def autocast_type(operand: Any) -> torch.dtype:

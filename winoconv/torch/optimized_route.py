@@ -10,6 +10,7 @@ from torch import Tensor
 
 from winoconv.api.arrays import torch_private as private
 from winoconv.api.arrays.tensors import kind_on
+from winoconv.api.autograd import record
 from winoconv.api.call import Call
 from winoconv.api.call_site import Answer
 from winoconv.api.choosing import checked_options
@@ -22,6 +23,7 @@ from winoconv.torch import cold_start
 from winoconv.torch.cold_start import StillCompilingError
 from winoconv.torch.deferral import upsampling
 from winoconv.torch.deferral.scope import Scope
+from winoconv.torch.operators import through_operator
 from winoconv.torch.peer import computed_by_pytorch
 from winoconv.torch.route import Route
 from winoconv.torch.spot_check import SpotChecked, StrictlySpotChecked
@@ -88,6 +90,8 @@ class OptimizedRoute(Route):
             return None
         self.site.latest, self.why_pytorch = answer.ran, ""
         try:
+            if torch.is_grad_enabled() and private.any_requires_grad(*arrays.values()):
+                return record(executable, arrays, through_operator)
             y: Tensor = executable.run(arrays.copy())
         except _NO_MEMORY:
             return None
@@ -118,7 +122,7 @@ class OptimizedRoute(Route):
         return call
 
     def _run(self, call: Call, arrays: dict[str, Tensor], prepared: Prepared | None) -> Tensor:
-        answer, is_simple = self.site.answer, not (prepared or self.settings.tune or torch.is_grad_enabled())
+        answer, is_simple = self.site.answer, not (prepared or self.settings.tune)
         if is_simple and answer and call == answer.call and (y := self._again(answer, arrays)) is not None:
             return y
         call, self.why_pytorch = self._as_set(call, arrays["a"]), ""
