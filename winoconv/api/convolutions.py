@@ -74,7 +74,7 @@ def conv(
         norm, pre_activation, activation = without_arrays(norm, pre_activation, activation, arrays)
     call = _call_of_fields((
         stride, padding, dilation, groups, accuracy, None, layout, deterministic, solver, workspace_limit,
-        norm, pre_activation, upsample, padding_mode, activation, scale, False, 0, "fwd", None, False,
+        norm, pre_activation, upsample, padding_mode, activation, scale, False, 0, "fwd", None, False, None,
     ))  # fmt: skip
     y: Array = dispatch(call, arrays)
     return y

@@ -143,6 +143,22 @@ def test_conv_never_remembers_weights():
     assert_equal(winoconv.conv(HOST.x, w, padding=1), 2 * HOST.y)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: winoconv.conv(HOST.x, HOST.w, HOST.bias, padding="same", activation="relu"),
+        lambda: winoconv.conv_transpose(HOST.dy, HOST.w, stride=(1, 2)),
+        lambda: winoconv.conv_backward_data(HOST.dy, HOST.w, HOST.x.shape, padding=1),
+        lambda: winoconv.conv_backward_weights(HOST.x, HOST.dy, HOST.w.shape, padding=1),
+    ],
+)
+def test_a_repeated_call_is_found_at_the_first_look(call, monkeypatch):
+    """A second look gives the same result, and costs the host several times as much."""
+    first = call()
+    monkeypatch.setattr(plan_cache, "info", None)
+    assert_equal(call(), first)
+
+
 def test_lists_and_arrays_of_options_share_one_plan():
     for padding in ((1, 1), [1, 1], np.array([1, 1])):
         assert_equal(winoconv.conv(HOST.x, HOST.w, padding=padding), HOST.y)
