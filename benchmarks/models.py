@@ -1,9 +1,10 @@
 """Whole models under `optimize`, untuned, against eager PyTorch: `python benchmarks/models.py [WORKLOAD ...]`.
 
 cuDNN is autotuned, and TF32 is as PyTorch has it. Both sides run in this process on the same weights and data, in
-alternating rounds; times are medians, and a ratio is PyTorch's time over ours. "host" is the time that ours takes to
-queue a step. Memory is the allocator's peak above the model and its input. An error is the relative L2 distance from
-a run in fp32 with TF32 off. The first call is cold if WINOCONV_HOME is empty.
+alternating rounds; times are medians, and a ratio is PyTorch's time over ours. "host" is the time that a side takes
+to queue a step, so PyTorch's shows how quick the machine is. Memory is the allocator's peak above the model and its
+input. An error is the relative L2 distance from a run in fp32 with TF32 off. The first call is cold if WINOCONV_HOME
+is empty.
 """
 
 import argparse
@@ -25,8 +26,8 @@ ROUNDS, STEPS_PER_ROUND = 5, 3
 PROFILED_KERNELS = 16
 MIB = 1 << 20
 COLUMNS = (
-    *("model", "PyTorch, ms", "ours, ms", "ratio", "host, ms", "torch.compile, ms", "first call, s"),
-    *("PyTorch, MiB", "ours, MiB", "PyTorch's error", "our error"),
+    *("model", "PyTorch, ms", "ours, ms", "ratio", "PyTorch's host, ms", "our host, ms", "torch.compile, ms"),
+    *("first call, s", "PyTorch, MiB", "ours, MiB", "PyTorch's error", "our error"),
 )
 
 Step = Callable[[], Tensor]
@@ -111,12 +112,12 @@ def measure(workload: Workload, with_compile: bool, with_profile: bool) -> list[
         steps.append(partial(theirs, torch.compile(workload.call)))
     errors = [error(seeded(run), exact) for run in steps]  # this also autotunes and compiles
     peer, own, *compiled = median_seconds(steps)
-    host = min(seconds(ours)[0] for _ in range(ROUNDS))
+    hosts = [min(seconds(run)[0] for _ in range(ROUNDS)) for run in (theirs, ours)]
     if with_profile:
         print_profile("PyTorch", theirs)
         print_profile("ours", ours)
     return [
-        *(f"{peer * 1e3:.1f}", f"{own * 1e3:.1f}", f"{peer / own:.2f}", f"{host * 1e3:.1f}"),
+        *(f"{peer * 1e3:.1f}", f"{own * 1e3:.1f}", f"{peer / own:.2f}", *(f"{each * 1e3:.1f}" for each in hosts)),
         *("".join(f"{each * 1e3:.1f}" for each in compiled), f"{first_call:.1f}"),
         *(f"{peak_bytes(run) / MIB:.0f}" for run in (theirs, ours)),
         *(f"{each:.1e}" for each in errors[:2]),
