@@ -122,10 +122,10 @@ class OptimizedRoute(Route):
         return call
 
     def _run(self, call: Call, arrays: dict[str, Tensor], prepared: Prepared | None) -> Tensor:
+        call, self.why_pytorch = self._as_set(call, arrays["a"]), ""
         answer, is_simple = self.site.answer, not (prepared or self.settings.tune)
         if is_simple and answer and call == answer.call and (y := self._again(answer, arrays)) is not None:
             return y
-        call, self.why_pytorch = self._as_set(call, arrays["a"]), ""
         if self.settings.tune:
             from winoconv.torch.tuning import why_pytorch_wins
 

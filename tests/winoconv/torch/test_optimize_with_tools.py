@@ -11,13 +11,21 @@ from torch.utils.checkpoint import checkpoint
 
 from tests.winoconv.torch.blocks import Block, pair
 from tests.winoconv.torch.helpers import assert_close, assert_same_with_gradients
-from winoconv.torch import optimize
+from winoconv.torch import optimize, route
 
 
 def test_gradients_are_pytorchs(x, ran):
     ours, theirs = pair()
     assert_same_with_gradients(ours, theirs, x)
     assert [problem.direction for problem in ran] == ["fwd", "fwd", "bwd", "wrw", "bwd", "wrw"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"workspace_limit": 1 << 20}])
+def test_a_repeated_training_step_is_right_by_the_short_way(settings, x, monkeypatch):
+    ours, theirs = pair(**settings)
+    assert_same_with_gradients(ours, theirs, x)
+    monkeypatch.delattr(route, "dispatch")
+    assert_same_with_gradients(ours, theirs, x * 2)
 
 
 def test_a_trained_tensor_can_be_written_into_a_frozen_layers_result(x):
