@@ -85,12 +85,15 @@ class Device:
     @property
     def starts_kernels_early(self) -> bool:
         """Whether a kernel can start while the one before it ends: NVIDIA's programmatic dependent launch."""
-        return self.vendor == "nvidia" and int(self.arch.removeprefix("sm_")) >= 90
+        return self._is_nvidia_from(90)
 
     @property
     def copies_to_shared_memory(self) -> bool:
         """Whether it can do so without registers, as NVIDIA's `cp.async` does."""
-        return self.vendor == "nvidia" and int(self.arch.removeprefix("sm_")) >= 80
+        return self._is_nvidia_from(80)
+
+    def _is_nvidia_from(self, capability: int) -> bool:
+        return self.vendor == "nvidia" and int(self.arch.removeprefix("sm_")) >= capability
 
     def flops(self, dtype: str) -> float:
         """Peak operations per second of a matrix product of this type."""

@@ -11,7 +11,6 @@ from winoconv.backends.plan import Kernel, Launch
 Queue: TypeAlias = Callable[[], int | None]
 
 ADDRESS_BYTES = 8
-_CharPointer = ctypes.POINTER(ctypes.c_char)
 EMPTY_KERNEL = 'extern "C" __global__ void empty() {}'
 
 
@@ -46,4 +45,4 @@ class RuntimeLauncher(Launcher, Protocol):
 
 def as_parameters(arguments: bytearray) -> Any:
     """The `void**` that a runtime takes: a list of one, which keeps the struct alive."""
-    return ctypes.byref(_CharPointer(ctypes.c_char.from_buffer(arguments)))
+    return ctypes.byref(ctypes.pointer(ctypes.c_char.from_buffer(arguments)))

@@ -133,8 +133,8 @@ def _layout(info: ArrayInfo) -> str | None:
     return next((layout for layout, order in orders.items() if is_packed(info, order)), None)
 
 
-def _packed(array: Tensor, is_packed: bool) -> Tensor:
-    if is_packed:
+def _packed(array: Tensor, is_already: bool) -> Tensor:
+    if is_already:
         return array
     return (_empty_channels_last(array) if array.ndim > 2 else array.new_empty(array.shape)).copy_(array)
 

@@ -14,7 +14,7 @@ from winoconv.api.arrays import torch_private as private
 from winoconv.torch.deferral.circumstances import Circumstances, gauges, is_bare, present
 from winoconv.torch.deferral.node import Node, nothing
 from winoconv.torch.deferral.placeholder import Placeholder
-from winoconv.torch.deferral.tape import EMPTY, MOST_EVENTS, Event, Pattern, Picker, Step, Tape
+from winoconv.torch.deferral.tape import EMPTY, MOST_EVENTS, Event, Getter, Pattern, Step, Tape
 
 _CONSTANTS = (int, float, bool, str, type(None), type(...), torch.Size, torch.dtype, torch.device, torch.memory_format)
 
@@ -80,10 +80,10 @@ class Recorder(Doer):
         self._let_go: list[int] = []
 
     def __call__(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        event, picker = self._events[-1], self._picker(arguments)
+        event, getter = self._events[-1], self._getter(arguments)
         result = function(*arguments)
         self._time += 1
-        event.steps.append(Step(self._time, (), function, picker, place := self._new_place(result)))
+        event.steps.append(Step(self._time, (), function, getter, place := self._new_place(result)))
         if isinstance(result, Tensor):
             self._needed_until[place] = self._time
         return result
@@ -109,7 +109,7 @@ class Recorder(Doer):
         self._events.append(event)
         self._dead, self._let_go = [], []
         if tensors:
-            event.tensors, event.are_alike = self._picker(tensors), private.likeness_test(*tensors)
+            event.tensors, event.are_alike = self._getter(tensors), private.likeness_test(*tensors)
         if first := self._circumstances or within:
             self._circumstances = first
             event.gauges = gauges(first.device, private.is_any_autocast_enabled())
@@ -183,11 +183,11 @@ class Recorder(Doer):
         return tuple(pattern)
 
     def _add_note(self, function: Callable[..., object], arguments: Sequence[Any], result: int) -> None:
-        picker = self._picker(arguments)
+        getter = self._getter(arguments)
         self._time += 1
-        self._notes.append(Step(self._time, (), function, picker, result))
+        self._notes.append(Step(self._time, (), function, getter, result))
 
-    def _picker(self, arguments: Sequence[Any]) -> Picker:
+    def _getter(self, arguments: Sequence[Any]) -> Getter:
         """For the step or note that comes next."""
         places = []
         for each in arguments:

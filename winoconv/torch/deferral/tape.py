@@ -16,7 +16,7 @@ MOST_TAPES, MOST_EVENTS = 16, 200_000  # that one entry keeps; an event takes ab
 LONGEST_PATIENCE = 64
 EMPTY = torch.empty(0, device="meta")  # in a place before its time, and after
 
-Picker: TypeAlias = Callable[[list[Any]], Sequence[Any]]  # from the places to a step's arguments
+Getter: TypeAlias = Callable[[list[Any]], Sequence[Any]]  # from the places to a step's arguments
 # For each argument its type, and a constant, a place, or the pattern of its entries. An array that is new has ~place.
 Pattern: TypeAlias = tuple[tuple[Any, Any], ...]
 
@@ -25,7 +25,7 @@ class Step(NamedTuple):
     time: int  # steps and notes count it together
     dropped: tuple[int, ...]  # the places that are emptied before it, so that their memory can go
     function: Callable[..., Any]
-    arguments: Picker
+    arguments: Getter
     result: int
 
 
@@ -50,7 +50,7 @@ class Event:
     is_put_off: bool
     gauges: tuple[Callable[[], Any], ...] = ()
     readings: list[Any] = field(default_factory=list)
-    tensors: Picker | None = None
+    tensors: Getter | None = None
     are_alike: Callable[..., bool] = bool
     is_at_once: bool = False  # foreign code may share those
     dead: tuple[int, ...] = ()
