@@ -1,7 +1,9 @@
 """The one rule for gradients of a convolution on PyTorch's tensors, to any order."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from functools import partial
+from itertools import compress
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -11,13 +13,22 @@ from winoconv.api.arrays import torch_private as private
 from winoconv.api.bias_gradient import bias_gradient_for
 from winoconv.api.binding import pytorch_layout
 from winoconv.api.call import ROLES, Call
-from winoconv.api.call_site import CallSite
+from winoconv.api.call_site import likeness_test
 from winoconv.api.executable import Executable
 from winoconv.api.plan_cache import executable_for
 from winoconv.reference.errors import ProblemError
 from winoconv.reference.problem import layout_name
 
 Runner: TypeAlias = Callable[[Call, dict[str, Any]], Tensor]
+
+
+class _Recipe(NamedTuple):
+    """What computes the needed gradients of one backward pass, and of any that is like it."""
+
+    needs: Sequence[bool]
+    holds_for: Callable[[Sequence[Tensor]], bool] | None
+    steps: list[tuple[int, Executable, int, int]]  # which gradient, by what, from which two tensors
+    bias_gradient: Callable[[Tensor], Tensor]
 
 
 class GradientRule:
@@ -28,10 +39,11 @@ class GradientRule:
         for index, (shape, layout) in enumerate(zip(shapes, layouts, strict=True)):
             own = call.gradient(index, shape, layout)
             first, second = (ROLES[call.direction].index(role) for role in ROLES[own.direction][:2])
-            self._steps.append((index, own, first, second, CallSite().executable_for))
+            self._steps.append((index, own, first, second))
         self._layout = layout_name(call.layout)
         channels = 1 if self._layout == "NCHW" else len(shapes[0]) - 1
-        self._summed = tuple(axis for axis in range(len(shapes[0])) if axis != channels)
+        self._sum = partial(torch.sum, dim=tuple(axis for axis in range(len(shapes[0])) if axis != channels))
+        self._latest: _Recipe | None = None
 
     def __call__(
         self, tensors: tuple[Any, Any, Tensor], needs: Sequence[bool], runner: Runner | None
@@ -40,22 +52,37 @@ class GradientRule:
 
         Each operand serves only the other's gradient. Without a runner, they are computed unseen by PyTorch.
         """
+        if runner:
+            return [
+                *(
+                    runner(call, {"a": tensors[i], "b": tensors[j]}) if needs[k] else None
+                    for k, call, i, j in self._steps
+                ),
+                self._sum(tensors[2]) if needs[2] else None,
+            ]
         found: list[Tensor | None] = [None, None, None]
-        own_kernel = None
-        for index, call, first, second, look_up in self._steps:
-            if not needs[index]:
-                continue
-            operands = {"a": tensors[first], "b": tensors[second]}
-            if runner:
-                found[index] = runner(call, operands)
-                continue
-            executable = look_up(call, operands)
-            found[index] = executable.run(operands)
-            if needs[2] and not own_kernel:  # the executable has a description of the result's gradient
-                own_kernel = bias_gradient_for(executable.operands[second == 2], self._layout)
+        recipe, read = self._latest, tensors if needs[0] and needs[1] else _read(tensors, needs)
+        if not (recipe and recipe.needs == needs and recipe.holds_for and recipe.holds_for(read)):
+            recipe = self._latest = _Recipe(needs, likeness_test(read), *self._looked_up(tensors, needs))
+        for index, executable, first, second in recipe.steps:
+            found[index] = executable.run({"a": tensors[first], "b": tensors[second]})
         if needs[2]:
-            found[2] = own_kernel(tensors[2]) if own_kernel else torch.sum(tensors[2], self._summed)
+            found[2] = recipe.bias_gradient(tensors[2])
         return found
+
+    def _looked_up(self, tensors: Sequence[Tensor], needs: Sequence[bool]) -> tuple[list[Any], Callable[..., Tensor]]:
+        steps, own_kernel = [], None
+        for index, call, first, second in self._steps:
+            if needs[index]:
+                executable = executable_for(call, {"a": tensors[first], "b": tensors[second]})
+                steps.append((index, executable, first, second))
+                if needs[2] and not own_kernel:  # the executable has a description of the result's gradient
+                    own_kernel = bias_gradient_for(executable.operands[second == 2], self._layout)
+        return steps, own_kernel or self._sum
+
+
+def _read(tensors: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
+    return list(compress(tensors, (needs[1], needs[0], True)))
 
 
 def save(context: Any, a: Tensor, b: Tensor) -> None:

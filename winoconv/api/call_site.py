@@ -20,26 +20,38 @@ class Ran(NamedTuple):
     plan: Plan
 
 
-class Answer(NamedTuple):
-    """One of the plan cache's, for as long as the cache holds it.
+def likeness_test(earlier: Collection[Any]) -> Callable[[Collection[Any]], bool] | None:
+    """Whether the plan cache would give plain tensors the answers that it now gives these; None if it cannot tell.
 
     Describing tensors for a key takes most of a look-up's time. PyTorch compares them with earlier ones far faster.
     """
+    if not are_aligned(earlier):
+        return None
+    are_alike, is_deterministic, executor = (
+        private.likeness_test(*earlier),
+        private.is_deterministic,
+        chosen_executor.get,
+    )
+    conditions = len(earlier), snapshot(), executor(), is_deterministic()
+
+    def test(tensors: Collection[Any]) -> bool:
+        now = len(tensors), snapshot(), executor(), is_deterministic()
+        return now == conditions and are_alike(*tensors) and are_aligned(tensors)
+
+    return test
+
+
+class Answer(NamedTuple):
+    """One of the plan cache's, for as long as the cache holds it."""
 
     call: Call
-    conditions: tuple[Any, ...]
-    are_alike: Callable[..., bool]
+    holds_for: Callable[[Collection[Any]], bool]
     executable: Callable[[], Executable | None]
     ran: Ran
 
     def for_tensors(self, tensors: Collection[Any]) -> Executable | None:
         """If it holds for these too. They are plain ones, and their names follow from their number."""
-        holds = self.conditions == _conditions(tensors) and self.are_alike(*tensors) and are_aligned(tensors)
-        return self.executable() if holds else None
-
-
-def _conditions(tensors: Collection[Any]) -> tuple[Any, ...]:
-    return len(tensors), snapshot(), chosen_executor.get(), private.is_deterministic()
+        return self.executable() if self.holds_for(tensors) else None
 
 
 class CallSite:
@@ -54,8 +66,8 @@ class CallSite:
         if answer and call == answer.call and (executable := answer.for_tensors(given)):
             self.latest = answer.ran
             return executable
-        conditions, executable = _conditions(given), plan_cache.executable_for(call, tensors)
+        executable = plan_cache.executable_for(call, tensors)
         self.latest = ran = Ran(executable.problem, executable.plan)
-        if executable.call == call and are_aligned(given):  # it then holds no list
-            self.answer = Answer(call, conditions, private.likeness_test(*given), ref(executable), ran)
+        if executable.call == call and (test := likeness_test(given)):  # the call then holds no list
+            self.answer = Answer(call, test, ref(executable), ran)
         return executable
