@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
-from winoconv.backends.plan import Plan
-from winoconv.solvers.gpu.launch import Arena
+from winoconv.backends.plan import Clear, Plan, Pointer
+from winoconv.reference.dtypes import ITEM_BYTES
+from winoconv.reference.fusion import Epilogue
+from winoconv.solvers.forward import as_forward, phase_count
+from winoconv.solvers.gpu.launch import Arena, memory_seconds
 from winoconv.solvers.gpu.loops.loop import Tiling
 from winoconv.solvers.gpu.loops.narrowing import format_arithmetic, gemm_for
 from winoconv.solvers.gpu.loops.portable import PortableLoop
@@ -28,7 +31,8 @@ class ImplicitGemm:
 
     def estimate(self, task: Task, config: Tiling) -> float:
         interleaving = _interleaving(task)
-        return self.series(task).seconds(config) + (interleaving.seconds if interleaving else 0)
+        clearing = sum(memory_seconds(task.device, step.size) for step in _clearing(task))
+        return clearing + self.series(task).seconds(config) + (interleaving.seconds if interleaving else 0)
 
     @minding_subnormals
     def plan(self, task: Task, config: Tiling) -> Plan:
@@ -37,12 +41,24 @@ class ImplicitGemm:
         steps, scratch_bytes = self.series(task).launches(config, workspace.next)
         workspace.take(scratch_bytes)
         weaving = interleaving.launches() if interleaving else []
-        return Plan((*steps, *weaving), workspace.size, format_arithmetic(config))
+        return Plan((*_clearing(task), *steps, *weaving), workspace.size, format_arithmetic(config))
 
 
 @once_per_task
 def _interleaving(task: Task) -> Interleaving | None:
     return Interleaving(task) if Interleaving.pays(task) and not joins_phases(task.work) else None
+
+
+@once_per_task
+def _clearing(task: Task) -> tuple[Clear, ...]:
+    """Where at least half of a data gradient's phases meet no tap, zeroing it all is quicker than a launch for each."""
+    work = task.work
+    if work.direction != "bwd" or joins_phases(work) or _interleaving(task):
+        return ()
+    live = sum(phase.taps > 0 for phase in as_forward(work))
+    size = work.batch * work.groups * work.channels * work.input_pixels * ITEM_BYTES[work.result_dtype]
+    is_all_zeros = work.x.data == Pointer("out") and work.epilogue.steps == Epilogue()
+    return (Clear(work.x.data, size),) if is_all_zeros and 0 < 2 * live <= phase_count(work) else ()
 
 
 @once_per_task
@@ -52,6 +68,8 @@ def _patch_series(task: Task) -> Series:
         return Series([SplitK(loop.product, task.device, {loop.name: loop}) for loop in loops])
     interleaving = _interleaving(task)
     works = interleaving.pieces if interleaving else [task.work]
+    if _clearing(task):
+        works = [phase for phase in as_forward(task.work) if phase.taps]
     return Series([gemm_for(patch_product(piece), task) for work in works for piece in countable_pieces(work)])
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.sampling import sampled
+from tests.solvers.gpu_runs import assert_all_right
 from winoconv.backends.compile.arguments import pack
 from winoconv.backends.compile.compilers import compile_kernel
 from winoconv.backends.device import GPUS, named
@@ -68,6 +69,13 @@ STRIPS = [
     layer((8, 12), (3, 3), groups=2, widths=(5, 3), layout="NCHW", dtype="int8", bias=True, output_layout="NHWC"),
     layer((4, 8), (3, 3), groups=1, widths=(130, 2), layout="NCHW", dtype="fp32", bias=True, activation="gelu"),
     layer((4, 5), (2, 2), groups=2, widths=(2, 1), stride=3, padding=0, transposed=True, bias=True, activation="relu"),
+    # Data gradients with channels first, whose phases across the width share a thread.
+    layer((2054,), (12,), groups=4, batch=1, layout="NCHW", dtype="bf16", stride=2, padding=0, transposed=True),
+    layer((2051,), (12,), groups=3, layout="NCHW", stride=2, padding=5, transposed=True, bias=True),
+    layer((41,), (7,), groups=2, widths=(2, 3), layout="NCHW", dtype="fp32", stride=3, padding=8, direction="bwd"),
+    layer((9, 16), (5, 5), groups=3, layout="NCHW", stride=2, direction="bwd"),
+    layer((5, 22), (1, 2), groups=2, widths=(3, 1), layout="NCHW", stride=(2, 4), padding=0, direction="bwd"),
+    layer((3,), (5,), groups=2, layout="NCHW", dtype="fp32", stride=4, direction="bwd"),
 ]
 FAMILIES = {DepthwiseConfig: DEPTHWISE, BundleConfig: BUNDLES, StripConfig: STRIPS}
 CASES = [(family, problem) for family, problems in FAMILIES.items() for problem in problems]
@@ -123,6 +131,14 @@ def test_long_work_is_cut_into_launches(monkeypatch, name, family, problem):
     monkeypatch.setattr(launch, "LONGEST_LAUNCH_SECONDS", 2e-6)
     assert len(plans(problem, device, family)[0].steps) > len(whole[0].steps)
     check(name, family, problem, random_operands(problem, "integers"))
+
+
+@pytest.mark.parametrize("name", ["sim:gfx942", GPU])
+def test_shifted_strips_add_a_residual(name):
+    problem = layer((2051,), (12,), groups=3, layout="NCHW", stride=2, padding=0, transposed=True, residual=True)
+    found = plans(problem, executor_for(name).device, StripConfig)
+    assert ("SHIFTS_STRIPS", 1) in found[0].steps[0].kernel.defines
+    assert_all_right(name, problem, found)
 
 
 @pytest.mark.parametrize("name", ["sim:gfx942", GPU])

@@ -1,7 +1,8 @@
-// Weaves the phases of a strided data gradient into its lines: value x of a line is value x / PHASES of plane x % PHASES.
+// Weaves the phases of a strided data gradient together: value (y, x) of an image is value (y / LINE_PHASES, x / PHASES)
+// of the plane (y % LINE_PHASES, x % PHASES).
 //
-// Reads    planes[phase][line][pitch]. A phase that is not among LIVE_PHASES, a bit for each, is all zero and is not read.
-//          Of an image's `height` lines the planes hold `lines`: FIRST_LINE and every LINE_STEP after it. The rest are zero.
+// Reads    planes[line phase][phase][image][lines][pitch]. LIVE_LINE_PHASES and LIVE_PHASES have a bit for each phase;
+//          the others' planes are all zero, and are not read.
 // Threads  One for VECTOR values of the result, whose lines are packed.
 #include "epilogue.h"
 
@@ -21,14 +22,16 @@ KERNEL(1) {
         int line = vector(i);
         const u32 first = take_digit(line, args.line_vectors) * VECTOR;
         bool is_live = vector(i) < args.vectors;
-        if constexpr (LINE_STEP > 1) {
+        const Out* planes = args.planes;
+        if constexpr (LINE_PHASES > 1) {
             const u32 y = take_digit(line, args.height);
-            line = line * args.lines + y / LINE_STEP;
-            is_live &= y % LINE_STEP == FIRST_LINE;
+            line = line * args.lines + y / LINE_PHASES;
+            planes += y % LINE_PHASES * PHASES * args.plane;
+            is_live &= LIVE_LINE_PHASES >> y % LINE_PHASES & 1;
         }
         UNROLL for (int e = 0; e < VECTOR; ++e) {
             const u32 phase = (first + e) % PHASES;
-            const Out* from = args.planes + phase * args.plane + i64(line) * args.pitch + (first + e) / PHASES;
+            const Out* from = planes + phase * args.plane + i64(line) * args.pitch + (first + e) / PHASES;
             values[i].at[e] = load_or_zero<1>(from, is_live & (LIVE_PHASES >> phase & 1)).at[0];
         }
     }

@@ -1,7 +1,7 @@
 """`direct` on any geometry and layout: each thread computes a strip of one row for a few filters."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from winoconv.backends.device import Device
@@ -25,6 +25,7 @@ UNROLLED_WEIGHTS = 25
 DEEP_SUM = 1024  # from here on sums are blocked
 STRIPS_PER_THREAD = 32  # in a weight gradient, where there are enough of them
 BLOCKS_PER_UNIT = 4
+MOST_JOINED_PHASES, MOST_JOINED_TAPS = 4, 15  # taps of a phase
 
 
 class _Shape(NamedTuple):
@@ -38,6 +39,8 @@ class _Shape(NamedTuple):
     y_run: int
     channels_last: bool
     realigns: bool
+    phases: int  # outputs of a pixel
+    shifts_strips: bool
 
     def loads(self, dtype: str) -> float:
         """For a window."""
@@ -57,6 +60,9 @@ class StripConfig:
             shape = _shape(work, self.pixels)
             shares = _shares(task, shape)
             return _weights_seconds(work, device, shape, shares) + common.total_seconds(work, device, shares)
+        if _joins_phases(work):
+            pieces = _joined_pieces(work)
+            return sum(_forward_seconds(each, device, _shape(each, self.pixels, work.axes[2])) for each in pieces)
         typical = _typical_phase(work) if work.direction == "bwd" else work
         seconds = phase_count(work) * _forward_seconds(typical, device, _shape(typical, self.pixels))
         scattering = scattering_seconds(work, device)
@@ -65,8 +71,9 @@ class StripConfig:
     def plan(self, task: Task) -> Plan:
         if task.work.direction == "wrw":
             return _weights_plan(task, _shape(task.work, self.pixels))
-        phases = as_forward(task.work)
-        return Plan(tuple(step for work in phases for step in _forward(work, task.device, _shape(work, self.pixels))))
+        joined = task.work.axes[2] if _joins_phases(task.work) else None
+        pieces = _joined_pieces(task.work) if joined else as_forward(task.work)
+        return Plan(tuple(step for work in pieces for step in _forward(work, task.device, self.pixels, joined)))
 
 
 def strip_configs(task: Task) -> Iterator[StripConfig]:
@@ -88,30 +95,57 @@ def _typical_phase(work: Workload) -> Workload:
     return Workload("fwd", work.dtype, work.batch, work.groups, work.filters, work.channels, axes, work.y, work.w, dx)
 
 
-def _shape(work: Workload, pixels: int) -> _Shape:
+def _joins_phases(work: Workload) -> bool:
+    """Whether a thread takes all of a data gradient's phases across the width, and so stores whole runs."""
+    width = work.axes[2]
+    is_few = 1 < width.stride <= MOST_JOINED_PHASES and phase_count(work) <= MOST_JOINED_PHASES**2
+    is_short = width.taps <= MOST_JOINED_TAPS * width.stride and width.dilation == 1
+    return work.direction == "bwd" and work.x.spatial[2] == 1 and is_few and is_short
+
+
+def _joined_pieces(work: Workload) -> list[Workload]:
+    """One for each phase of the other axes. Its window across the width covers those of all phases there."""
+    *others, width = work.axes
+    before, after = (width.taps - 1 - width.padding) // width.stride, (width.padding - 1) // width.stride + 1
+    across = Axis(width.output, ceil_div(width.input, width.stride), before + after + 1, padding=before)
+    return [
+        replace(
+            piece, axes=(*piece.axes[:2], across), w=piece.w._replace(spatial=(*piece.w.spatial[:2], work.w.spatial[2]))
+        )
+        for piece in as_forward(replace(work, axes=(*others, Axis())))
+    ]
+
+
+def _shape(work: Workload, pixels: int, joined: Axis | None = None) -> _Shape:
+    """`joined` is the width of the data gradient that `work` is a joined piece of."""
     width, words = work.axes[2], common.sum_bytes(work.dtype) // 4
+    phases, outputs = (joined.stride, joined.input) if joined else (1, width.output)
 
     def span(taps: int) -> int:
         return (pixels - 1) * width.stride + (taps - 1) * width.dilation + 1
 
     choices = (taps for taps in (max(width.taps, 1), 16, 8, 4) if taps <= min(width.taps or 1, SUM_REGISTERS // words))
     taps = next((taps for taps in choices if min(span(taps), pixels * taps) * words <= WINDOW_REGISTERS), 4)
-    room = SUM_REGISTERS // words // (max(taps, 4) if work.direction == "wrw" else pixels)
-    room = min(room, max(1, 64 // taps))  # bounds the code, and the weights in flight
+    room = SUM_REGISTERS // words // (max(taps, 4) if work.direction == "wrw" else pixels * phases)
+    room = min(room, max(1, 64 // taps // phases))  # bounds the code, and the weights in flight
     filters = next(count for count in range(room, 0, -1) if work.filters % count == 0)
 
     x_run = y_run = 1
     if work.x.spatial[2] == 1 and span(taps) <= pixels * taps:
         x_run = common.run_length(work.x, work.dtype, LONGEST_RUN, width.input)
     if work.y.spatial[2] == 1:
-        y_run = common.run_length(work.y, work.result_dtype, LONGEST_RUN, width.output)
+        y_run = common.run_length(work.y, work.result_dtype, LONGEST_RUN, outputs)
         if work.x.spatial[2] == 1:
             x_run = y_run = min(x_run, y_run)
     channels_last = work.groups * work.channels >= 8 and abs(work.x.spatial[2]) > abs(work.x.channel)
     is_long = work.x.spatial[2] == 1 and width.input >= SHORTEST_REALIGNED_ROW and span(taps) <= pixels * taps
     realigns = is_long and x_run < LONGEST_RUN and ITEM_BYTES[work.dtype] in (2, 4) and work.direction != "wrw"
     x_run = 1 if realigns else x_run
-    return _Shape(pixels, filters, taps, min(span(taps), pixels * taps), x_run, y_run, channels_last, realigns)
+    starts_in_phase = common.run_length(work.y, work.result_dtype, phases) == phases and phases.bit_count() == 1
+    shifts = realigns and filters == work.y.spatial[2] == 1 and starts_in_phase
+    y_run = 16 // ITEM_BYTES[work.result_dtype] if shifts else y_run
+    window = min(span(taps), pixels * taps)
+    return _Shape(pixels, filters, taps, window, x_run, y_run, channels_last, realigns, phases, shifts)
 
 
 def _defines(work: Workload, shape: _Shape, count: int) -> dict[str, str | int]:
@@ -138,17 +172,20 @@ def _label(shape: _Shape) -> str:
 
 
 def _strips(work: Workload, shape: _Shape) -> int:
-    depth, height, width = work.axes
-    return work.batch * depth.output * height.output * ceil_div(width.output, shape.pixels)
+    return work.batch * work.axes[0].output * work.axes[1].output * _row_strips(work, shape)
+
+
+def _row_strips(work: Workload, shape: _Shape) -> int:
+    return ceil_div(work.axes[2].output + shape.shifts_strips * (shape.y_run // shape.phases - 1), shape.pixels)
 
 
 def _digits(work: Workload, shape: _Shape) -> dict[str, object]:
-    depth, height, width = work.axes
+    depth, height, _ = work.axes
     return {
         "x": work.x,
         "y": work.y,
         "axes": work.axes,
-        "strips": ceil_div(width.output, shape.pixels),
+        "strips": _row_strips(work, shape),
         "rows": height.output,
         "planes": depth.output,
         "tiles": work.filters // shape.filters,
@@ -171,7 +208,7 @@ def _unit_seconds(work: Workload, device: Device, shape: _Shape, others: float, 
     """A compute unit's time for one thread's pass over one window; it looks up a cache line per clock."""
     loads = ceil_div(shape.window, shape.x_run) + (shape.x_run > 1)
     others += 15 + shape.window + loads * (3 if shape.x_run > 1 or shape.realigns else 6)
-    issue = common.issue_seconds(device, work.dtype, shape.pixels * shape.taps * shape.filters, others)
+    issue = common.issue_seconds(device, work.dtype, shape.pixels * shape.taps * shape.filters * shape.phases, others)
     return overlapped(issue, lines / device.clock_hz)
 
 
@@ -180,14 +217,14 @@ def _forward_seconds(work: Workload, device: Device, shape: _Shape) -> float:
     threads = _strips(work, shape) * work.groups * tiles
     passes, weights, outputs = (
         work.channels * _row_pieces(work, shape),
-        shape.taps * shape.filters,
-        shape.pixels * shape.filters,
+        shape.taps * shape.filters * shape.phases,
+        shape.pixels * shape.filters * shape.phases,
     )
     if shape.channels_last and work.groups > 1:
         x_gap, w_gap, y_gap = work.x.group / tiles, work.w.group / tiles, work.y.channel * shape.filters
     else:
         x_gap, w_gap = work.x.spatial[2] * shape.pixels * work.axes[2].stride, 0
-        y_gap = work.y.spatial[2] * shape.pixels
+        y_gap = work.y.spatial[2] * shape.pixels * shape.phases
     lines = shape.loads(work.dtype) * _lines(work, x_gap) + weights * _lines(work, w_gap)
     each_pass = _unit_seconds(work, device, shape, 2 * weights + 10, lines)
     ends = common.issue_seconds(device, work.dtype, 0, 120 + 4 * outputs)
@@ -198,14 +235,19 @@ def _forward_seconds(work: Workload, device: Device, shape: _Shape) -> float:
     return overlapped(LAUNCH_SECONDS + busy, waiting, memory_seconds(device, work.tensor_bytes))
 
 
-def _forward(work: Workload, device: Device, shape: _Shape) -> list[Launch]:
+def _forward(work: Workload, device: Device, pixels: int, joined: Axis | None) -> list[Launch]:
+    shape, width = _shape(work, pixels, joined), work.axes[2]
     count = _strips(work, shape) * work.groups * (work.filters // shape.filters)
     is_small = work.channels == 1 and work.taps * shape.filters <= UNROLLED_WEIGHTS and shape.y_run == shape.x_run > 1
     defines = _defines(work, shape, count) | {
         "TAP_STEP": work.w.spatial[2],
         "FILTER_STEP": work.w.outer,
         "CHANNELS": work.channels,
-        "FILTER_COLUMNS": work.axes[2].taps,
+        "FILTER_COLUMNS": width.taps,
+        "PHASES": shape.phases,
+        "FIRST_TAP": joined.stride * width.padding + joined.padding if joined else 0,
+        "FILTER_TAPS": joined.taps if joined else 0,
+        "SHIFTS_STRIPS": shape.shifts_strips,
         "FILTER_ROWS": work.axes[1].taps if is_small else 0,
         "BLOCKED": work.channels * work.taps >= DEEP_SUM,
         "CHANNELS_LAST": shape.channels_last and work.groups > 1,
@@ -214,6 +256,7 @@ def _forward(work: Workload, device: Device, shape: _Shape) -> list[Launch]:
     arguments = _digits(work, shape) | {
         "w": work.w,
         "epilogue": epilogue_argument(work.epilogue),
+        "outputs": joined.input if joined else width.output,
         "zero": 0,
         "count": count,
     }

@@ -1,6 +1,7 @@
 """A data gradient that is strided across the width, by way of dense planes: `kernels/passes/interleave.hip`.
 
 With channels first, each phase would store every few values of a line, and so touch each of its sectors again.
+Each phase down the height has planes of its own too, since short lines end in the middle of a sector.
 """
 
 import math
@@ -31,21 +32,18 @@ class Interleaving:
         pieces = list(zip(phases_of(work), as_forward(work), strict=True))
         is_zero_without_taps = not (work.bias or work.activation)
         live = [phase for phase, piece in pieces if piece.taps or not is_zero_without_taps] or [(0, 0, 0)]
-        self._live = {phase[2] for phase in live}
-        # A filter of one line reaches only every few lines of the result. The planes then hold only those.
-        skips_lines = height.input > 1 and len({phase[1] for phase in live}) == 1
-        self._lines = range(live[0][1], height.input, height.stride) if skips_lines else range(height.input)
-
-        self._pitch = ceil_div(width.input, width.stride)
-        self._plane = round_up(_elements(work) // (height.input * width.input) * len(self._lines) * self._pitch, 16)
+        self._live_lines, self._live = ({phase[index] for phase in live} for index in (1, 2))
+        self._line_phases = min(height.stride, height.input)
+        self._lines, self._pitch = ceil_div(height.input, height.stride), ceil_div(width.input, width.stride)
+        self._plane = round_up(_elements(work) // (height.input * width.input) * self._lines * self._pitch, 16)
         self.arena = Arena(used=task.reserved)
-        self._planes = self.arena.take(width.stride * self._plane * self._item)
+        self._planes = self.arena.take((max(self._live_lines) + 1) * width.stride * self._plane * self._item)
         self.pieces = [
             self._into_plane(piece, phase)
             for phase, piece in pieces
-            if phase[1] in self._lines and phase[2] in self._live
+            if phase[1] in self._live_lines and phase[2] in self._live
         ]
-        woven, read = _elements(work), len(self._live) * self._plane
+        woven, read = _elements(work), len(self._live_lines) * len(self._live) * self._plane
         self.seconds = memory_seconds(task.device, woven * self._item, read * self._item)
 
     @staticmethod
@@ -55,6 +53,7 @@ class Interleaving:
         is_strided = work.direction == "bwd" and 1 < width.stride <= min(MOST_PHASES, width.input) and width.output > 1
         is_whole = work.x.data == Pointer("out") and work.x.spatial[2] == 1 and work.x.channel == work.input_pixels
         has_room = 2 * size <= task.options.workspace_limit - task.reserved and _elements(work) <= MOST_INDICES
+        is_strided = is_strided and work.axes[1].stride <= MOST_PHASES
         return is_strided and is_whole and has_room and size >= FEWEST_BYTES and not work.epilogue.steps.bias_per_image
 
     def launches(self) -> list[Launch]:
@@ -62,7 +61,7 @@ class Interleaving:
         vector = math.gcd(16 // self._item, width.input)
         defines = epilogue_defines(work.epilogue, work.result_dtype)
         defines |= {"PHASES": width.stride, "LIVE_PHASES": sum(1 << phase for phase in self._live)}
-        defines |= {"FIRST_LINE": self._lines.start, "LINE_STEP": self._lines.step}
+        defines |= {"LINE_PHASES": self._line_phases, "LIVE_LINE_PHASES": sum(1 << phase for phase in self._live_lines)}
         code = kernel("interleave.hip", work.dtype, "", THREADS, VECTOR=vector, AT_ONCE=AT_ONCE, **defines)
         vectors = _elements(work) // vector
         arguments = {
@@ -72,7 +71,7 @@ class Interleaving:
             "line_vectors": width.input // vector,
             "height": work.axes[1].input,
             "vectors": vectors,
-            "lines": len(self._lines),
+            "lines": self._lines,
             "pitch": self._pitch,
             "plane": self._plane,
         }
@@ -83,11 +82,10 @@ class Interleaving:
         work, y = self._work, piece.y
 
         def packed(stride: int) -> int:
-            images, lines = divmod(stride // work.axes[2].input, work.axes[1].input)
-            return (images * len(self._lines) + lines // self._lines.step) * self._pitch
+            return stride // (work.axes[1].input * work.axes[2].input) * self._lines * self._pitch
 
-        start = phase[2] * self._plane + packed(phase[0] * work.x.spatial[0] + phase[1] * work.x.spatial[1])
-        spatial = packed(y.spatial[0]), packed(y.spatial[1]), 1
+        start = (phase[1] * work.axes[2].stride + phase[2]) * self._plane + packed(phase[0] * work.x.spatial[0])
+        spatial = packed(y.spatial[0]), self._pitch if y.spatial[1] else 0, 1
         planes = Tensor(self._planes + start * self._item, packed(y.outer), packed(y.group), packed(y.channel), spatial)
         return replace(piece, y=planes, epilogue=work.epilogue.with_steps(work.epilogue.steps._replace(residual=False)))
 
