@@ -54,15 +54,15 @@ def shapes(*names: str) -> tuple[str, ...]:
 
 
 SHIPPED_JOBS = (
-    Job(shapes("resnet50"), within=4),
+    Job(shapes("resnet50"), within=2),
     Job(shapes("backward", "cliffs", "depthwise", "diffusion", "fp32"), within=1.5),
     Job(shapes("diffusion"), within=1.3, layout="NHWC"),
     Job(shapes("diffusion"), within=1.3, layout="NHWC", prepared=True),
 )
 TRAINING_JOBS = (
-    Job(("records/sm_90-132.txt",), within=1.6),
+    Job(shapes("models"), within=1.3, accuracy="tf32"),
     Job(("records/real-layers.txt",), within=1.3),
-    Job(("records/real-layers-fp32.txt",), within=1.3, accuracy="tf32"),
+    Job(("records/sm_90-132.txt",), within=1.4),
 )
 
 

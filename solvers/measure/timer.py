@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
 from filelock import FileLock, Timeout
@@ -58,9 +59,13 @@ def timing_setup(executor: Backend, problem: Problem, budget: float | None = Non
     """Runs in the worker."""
     executor.release_memory()  # the last problem's, which have other sizes
     harness, deadline = new_harness(problem, executor), None
+    passed: list[tuple[Plan, Outcome]] = []
 
     def attempt(plan: Plan) -> Outcome:
         nonlocal deadline
+        for earlier, outcome in passed:  # two solvers may plan the very same steps, as for a 1x1 filter
+            if replace(plan, solver=earlier.solver, seconds=earlier.seconds) == earlier:
+                return outcome
         if deadline is not None and time.monotonic() >= deadline:
             return Outcome("not run", "the budget is spent")
         try:
@@ -69,7 +74,8 @@ def timing_setup(executor: Backend, problem: Problem, budget: float | None = Non
             return Outcome("wrong", str(error).partition(f"{problem}: ")[2])
         if deadline is None and budget is not None:
             deadline = time.monotonic() + budget
-        return Outcome("passed", "", measurement.error, measurement.seconds, measurement.samples)
+        passed.append((plan, Outcome("passed", "", measurement.error, measurement.seconds, measurement.samples)))
+        return passed[-1][1]
 
     return attempt
 

@@ -12,7 +12,7 @@ from winoconv.reference.dtypes import ITEM_BYTES
 from winoconv.solvers.forward import as_forward, phase_count
 from winoconv.solvers.gpu.direct import common as common
 from winoconv.solvers.gpu.epilogue import epilogue_argument, epilogue_defines
-from winoconv.solvers.gpu.launch import LAUNCH_SECONDS, kernel, launches, memory_seconds, overlapped
+from winoconv.solvers.gpu.launch import LAUNCH_SECONDS, SECTOR_BYTES, kernel, launches, memory_seconds, overlapped
 from winoconv.solvers.gpu.passes.interleave import scattering_seconds
 from winoconv.solvers.solver import Task
 
@@ -25,6 +25,7 @@ UNROLLED_WEIGHTS = 25
 DEEP_SUM = 1024  # from here on sums are blocked
 STRIPS_PER_THREAD = 32  # in a weight gradient, where there are enough of them
 BLOCKS_PER_UNIT = 4
+SECTOR_CLOCKS = 2.2  # of a compute unit, fitted to an H200
 MOST_JOINED_PHASES, MOST_JOINED_TAPS = 4, 15  # taps of a phase
 
 
@@ -82,6 +83,8 @@ def strip_configs(task: Task) -> Iterator[StripConfig]:
         yield StripConfig(4)
         return
     yield StripConfig(8)
+    if _joins_phases(work):
+        yield StripConfig(4)
     if work.direction != "wrw" and work.channels == work.filters == 1 and work.axes[2].stride == 1:
         yield StripConfig(16)
 
@@ -134,9 +137,10 @@ def _shape(work: Workload, pixels: int, joined: Axis | None = None) -> _Shape:
     if work.x.spatial[2] == 1 and span(taps) <= pixels * taps:
         x_run = common.run_length(work.x, work.dtype, LONGEST_RUN, width.input)
     if work.y.spatial[2] == 1:
-        y_run = common.run_length(work.y, work.result_dtype, LONGEST_RUN, outputs)
+        together = phases & -phases  # a pixel's outputs that can share a store
+        y_run = common.run_length(work.y, work.result_dtype, LONGEST_RUN * together, outputs)
         if work.x.spatial[2] == 1:
-            x_run = y_run = min(x_run, y_run)
+            x_run, y_run = min(x_run, y_run), min(x_run * together, y_run)
     channels_last = work.groups * work.channels >= 8 and abs(work.x.spatial[2]) > abs(work.x.channel)
     is_long = work.x.spatial[2] == 1 and width.input >= SHORTEST_REALIGNED_ROW and span(taps) <= pixels * taps
     realigns = is_long and x_run < LONGEST_RUN and ITEM_BYTES[work.dtype] in (2, 4) and work.direction != "wrw"
@@ -228,7 +232,9 @@ def _forward_seconds(work: Workload, device: Device, shape: _Shape) -> float:
     lines = shape.loads(work.dtype) * _lines(work, x_gap) + weights * _lines(work, w_gap)
     each_pass = _unit_seconds(work, device, shape, 2 * weights + 10, lines)
     ends = common.issue_seconds(device, work.dtype, 0, 120 + 4 * outputs)
-    ends += outputs / shape.y_run * _lines(work, y_gap) / device.clock_hz
+    sectors = min(1.0, y_gap * ITEM_BYTES[work.result_dtype] / SECTOR_BYTES)  # that a store fills only in part
+    store_clocks = sectors * SECTOR_CLOCKS if shape.phases > 1 else _lines(work, y_gap)
+    ends += outputs / shape.y_run * store_clocks / device.clock_hz
     blocks_per_unit = ceil_div(threads, THREADS * device.compute_units)
     busy = blocks_per_unit * THREADS * (passes * each_pass + ends)
     waiting = ceil_div(blocks_per_unit, 8) * (passes / 4 + 1) * common.LOAD_SECONDS

@@ -91,7 +91,9 @@ class PortableLoop:
         )
         blocks, grid = schedule(product, product.rows, product.depth, shape, depth)
         arguments = {"a": a.argument(), "b": b.argument(), "output": product.output.argument(), "schedule": grid}
-        return launches(code, blocks, seconds, arguments | self._arguments(), early=False)
+        # An early start would pair up blocks that could each have had a unit.
+        needs_every_unit = self.device.compute_units // 2 < blocks <= self.device.compute_units
+        return launches(code, blocks, seconds, arguments | self._arguments(), early=not needs_every_unit)
 
     def _suits(self, shape: tuple[int, int]) -> bool:
         """Not half empty, and not narrow where that only means more blocks."""

@@ -72,7 +72,8 @@ class Block:
         padded = config.chunk_units * round_up(lines * runs, THREADS) if config.unfolded else items
         item_registers = (4 if self.x_run == CELL else CELL) + ITEM_REGISTERS * (not config.unfolded)
         fetched = ceil_div(padded, THREADS) * item_registers
-        self.line_share = 1 if self.x_run == CELL else 1 + LINE_END_PIXELS / (runs * run)
+        is_unbroken = self.x_run == CELL or config.width >= width.output  # whole lines follow each other in memory
+        self.line_share = 1 if is_unbroken else 1 + LINE_END_PIXELS / (runs * run)
 
         self.y_channels_last = work.y.channel == 1 and work.filters > 1
         along = (work.filters,) if self.y_channels_last else (width.output,)

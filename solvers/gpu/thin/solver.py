@@ -23,7 +23,7 @@ from winoconv.solvers.gpu.thin.block import CELL, LINE_END_PIXELS, THREADS, TILE
 from winoconv.solvers.gpu.views.matrix import MOST_INDICES
 from winoconv.solvers.solver import Solver, Task, any_epilogue_on_a_gpu, once_per_task
 
-WIDEST_THIN_SIDE = 64
+WIDEST_THIN_SIDE = 96
 WIDEST_UNFOLDED = 64  # channels times the taps across the width and in depth
 MOST_PHASES = 16
 MOST_GROUPS = 64
@@ -32,6 +32,7 @@ TILE_PIXELS = (128, 256, 512, 1024)
 WGMMA_ROWS = 64
 MOST_SUMS = 16384  # of a block
 FILTER_CELL_CLOCKS, START_SECONDS = 2.5, 1e-6  # fitted to an H100
+LONGEST_EARLY_SECONDS = 30e-6  # a longer launch loses more to crowded units than its early start saves
 
 
 class Thin:
@@ -117,7 +118,7 @@ class _Grid:
             else:
                 arguments |= {"w": work.w, "epilogue": epilogue_argument(work.epilogue)}
             seconds = self.seconds * (end - first) / self.tiles
-            steps.append(Launch(code, self.workers * self.slices, arguments, seconds, early=False))
+            steps.append(Launch(code, self.workers * self.slices, arguments, seconds, seconds < LONGEST_EARLY_SECONDS))
         return steps
 
 
