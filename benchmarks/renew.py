@@ -60,8 +60,9 @@ SHIPPED_JOBS = (
     Job(shapes("diffusion"), within=1.3, layout="NHWC", prepared=True),
 )
 TRAINING_JOBS = (
-    Job(shapes("models"), within=1.3, accuracy="tf32"),
+    *SHIPPED_JOBS,
     Job(("records/real-layers.txt",), within=1.3),
+    Job(("records/real-layers-fp32.txt",), within=1.3, accuracy="tf32"),
     Job(("records/sm_90-132.txt",), within=1.4),
 )
 

@@ -26,8 +26,7 @@ class Request:
     """Reduces a problem to a task, completes the plans made for that, and asks no solver the same thing twice."""
 
     def __init__(self, problem: Problem, device: Device, options: Options, any_size: bool = False) -> None:
-        if options.accuracy == "tf32" and problem.dtype != "float32":  # it means the default, and shares its records
-            options = replace(options, accuracy="default")
+        options = replace(options, accuracy=options.accuracy_for(problem.dtype))
         self.problem, self.device, self.options = problem, device, options
         self.any_size, self._unfused = any_size, Singletons(self._make_unfused)
         self._whole = whole = workload_of(problem)

@@ -24,6 +24,10 @@ class Options:
     prepared: bool = False  # the filter is kept, so work on it alone belongs in the plan's preparation
     workspace_limit: int = DEFAULT_WORKSPACE_LIMIT
 
+    def accuracy_for(self, dtype: str) -> str:
+        """For other types than fp32, "tf32" means the default and shares its records."""
+        return "default" if self.accuracy == "tf32" and dtype != "float32" else self.accuracy
+
 
 @dataclass(frozen=True, slots=True)
 class Task:

@@ -13,6 +13,7 @@ from winoconv.solvers.request import Candidate
 
 FEWEST_PROBLEMS = 5  # held out, on which a solver's model must have spoken
 CLOSE = 1.5
+NOISE = 0.003  # of the mean choice; a smaller gain from dropping a model is chance
 
 
 class Score(NamedTuple):
@@ -50,7 +51,7 @@ def evaluate(model: Model, cases: Sequence[Case]) -> Evaluation:
     """`cases` are held out, and not empty. A solver's model is kept only if all of this holds:
 
     - it predicts the solver's times better than the cost model does;
-    - the picker's choices would not be better without it;
+    - the picker's choices would not be clearly better without it;
     - with the models that remain, the picker's choices are better than the cost model's, and its worst is close or
       no worse than that one's.
     """
@@ -64,7 +65,7 @@ def evaluate(model: Model, cases: Sequence[Case]) -> Evaluation:
     baseline, current = score(set()), score(kept)
     while kept:
         without, name = min((score(kept - {name}), name) for name in sorted(kept))
-        if without.geometric_mean >= current.geometric_mean:
+        if without.geometric_mean * (1 + NOISE) >= current.geometric_mean:
             break
         reason = f"choices are better without it: {without.geometric_mean:.4f} against {current.geometric_mean:.4f}"
         verdicts[name], kept, current = verdicts[name]._replace(is_kept=False, reason=reason), kept - {name}, without

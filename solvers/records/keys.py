@@ -42,7 +42,7 @@ def key_of(problem: Problem, options: Options) -> str:
         + f" activation={activation_of(problem.activation)}" * bool(problem.activation)
         + f" scale={problem.scale!r}" * (problem.scale != 1)
         + " residual" * problem.residual
-        + f" accuracy={options.accuracy}"
+        + f" accuracy={options.accuracy_for(problem.dtype)}"
         + " deterministic" * options.deterministic
         + " prepared" * options.prepared
     )

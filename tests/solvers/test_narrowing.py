@@ -14,6 +14,7 @@ from winoconv.backends.device import GPUS
 from winoconv.backends.executors import executor_for
 from winoconv.reference.operands import random_operands
 from winoconv.solvers.choice import selection
+from winoconv.solvers.records.records import record_of
 from winoconv.solvers.solver import Options
 
 PROMISED = {"narrowed": 8e-4, "tf32": 8e-4, "split": 4e-6}
@@ -145,3 +146,4 @@ def test_tf32_is_the_default_for_other_types_and_finds_their_records():
         selection.Selection(problem, GPUS["sm_90"], Options(each)).choose() for each in ("default", "tf32")
     )
     assert (tf32.plan, tf32.by) == (default.plan, default.by)
+    assert record_of(problem, GPUS["sm_90"], Options("tf32"), tf32.plan).key == default.record.key

@@ -25,8 +25,11 @@ UNROLLED_WEIGHTS = 25
 DEEP_SUM = 1024  # from here on sums are blocked
 STRIPS_PER_THREAD = 32  # in a weight gradient, where there are enough of them
 BLOCKS_PER_UNIT = 4
-SECTOR_CLOCKS = 2.2  # of a compute unit, fitted to an H200
 MOST_JOINED_PHASES, MOST_JOINED_TAPS = 4, 15  # taps of a phase
+
+# Fitted to an H100 and an H200.
+SECTOR_CLOCKS = 2.2  # of a compute unit
+DENSE_ROW_COST = 0.6  # of a cache line that neighbouring strips share, against one of their own
 
 
 class _Shape(NamedTuple):
@@ -229,11 +232,11 @@ def _forward_seconds(work: Workload, device: Device, shape: _Shape) -> float:
     else:
         x_gap, w_gap = work.x.spatial[2] * shape.pixels * work.axes[2].stride, 0
         y_gap = work.y.spatial[2] * shape.pixels * shape.phases
-    lines = shape.loads(work.dtype) * _lines(work, x_gap) + weights * _lines(work, w_gap)
-    each_pass = _unit_seconds(work, device, shape, 2 * weights + 10, lines)
+    x_lines = shape.loads(work.dtype) * _lines(work, x_gap) * (1 if shape.channels_last else DENSE_ROW_COST)
+    each_pass = _unit_seconds(work, device, shape, 2 * weights + 10, x_lines + weights * _lines(work, w_gap))
     ends = common.issue_seconds(device, work.dtype, 0, 120 + 4 * outputs)
     sectors = min(1.0, y_gap * ITEM_BYTES[work.result_dtype] / SECTOR_BYTES)  # that a store fills only in part
-    store_clocks = sectors * SECTOR_CLOCKS if shape.phases > 1 else _lines(work, y_gap)
+    store_clocks = sectors * SECTOR_CLOCKS if shape.phases > 1 and not shape.shifts_strips else _lines(work, y_gap)
     ends += outputs / shape.y_run * store_clocks / device.clock_hz
     blocks_per_unit = ceil_div(threads, THREADS * device.compute_units)
     busy = blocks_per_unit * THREADS * (passes * each_pass + ends)

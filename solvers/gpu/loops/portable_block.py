@@ -22,6 +22,8 @@ START_SECONDS = 4e-6
 LATENCY_CLOCKS = 890.0  # one trip to memory
 UNHIDDEN = 0.3  # of a lone block's work, what it cannot do while it waits
 ACCESS_CLOCKS = 3.0  # for a wave's load, with its index arithmetic and its store to LDS
+GATHERING_COST = 2.2  # of a load of patches whose neighbours lie apart
+NARROW_LONG_COST = 1.5  # of a narrow tile's long step, when A runs along its rows
 COPIED_BYTES_PER_CLOCK, WHOLE_LINE_GAIN = 69.0, 1.6
 FILL_CLOCKS, STORE_CLOCKS = 6.5, 8.7
 NARROWING_CLOCKS = {1: 2.0, 2: 3.5}  # for a row of a step
@@ -140,8 +142,11 @@ def _step_clocks(device: Device, work: Work, rows: int, columns: int) -> float:
     multiplying = products * rows * columns * step * 2 / rate / (MATRIX_EFFICIENCY if item <= 2 else FLOAT_EFFICIENCY)
     cost = products if work.teams == 1 else 1 + TRANSFORM_ACCESSES / (1 if item == 2 else 3)
     a_lines, b_lines = cost * rows * work.windows[0], cost * columns * work.windows[1] * work.format.parts
-    loading = (a_lines / a.vector + b_lines / b.vector) * step / device.wave_size * ACCESS_CLOCKS
+    is_gathered = a.vector == 1 and a.along_columns and a.row_digits > 1
+    a_loads = a_lines / a.vector * (GATHERING_COST if is_gathered else 1)
+    loading = (a_loads + b_lines / b.vector) * step / device.wave_size * ACCESS_CLOCKS
     if work.format is not NATIVE:
         multiplying = work.format.products * multiplying + rows * NARROWING_CLOCKS[work.format.parts]
         a_lines *= 2
-    return multiplying + loading + copying_clocks(a_lines + b_lines, work.step_bytes)
+    clocks = multiplying + loading + copying_clocks(a_lines + b_lines, work.step_bytes)
+    return clocks * (NARROW_LONG_COST if columns < rows and work.step_bytes > 64 and not a.along_columns else 1)
