@@ -9,9 +9,10 @@ from winoconv.backends.support.integers import ceil_div, round_up
 from winoconv.backends.workload import Workload
 from winoconv.reference.dtypes import ITEM_BYTES
 from winoconv.solvers.cpu import gemm as cpu_gemm
-from winoconv.solvers.forward import as_forward
+from winoconv.solvers.forward import as_forward, phase_count
 from winoconv.solvers.gpu.implicit_gemm import ImplicitGemm
 from winoconv.solvers.gpu.launch import Arena
+from winoconv.solvers.gpu.loops.hopper_boxes import BOX
 from winoconv.solvers.gpu.loops.loop import Tiling
 from winoconv.solvers.gpu.loops.narrowing import format_arithmetic, gemm_for
 from winoconv.solvers.gpu.loops.split_k import Series, SplitK
@@ -25,31 +26,29 @@ from winoconv.solvers.gpu.views.product import Product, dense, output_of
 from winoconv.solvers.solver import Solver, Task, any_epilogue_on_a_gpu, once_per_task
 
 LARGEST_PIECE_BYTES = 256 << 20  # fills any device; more would only take memory
+FEWEST_PIXELS_FOR_TURNING = 1 << 16  # below this, the pass costs more than it saves
 
 
 class Gemm:
     def objections(self, task: Task) -> Iterator[str]:
         yield from depth_objections(task)
-        if (
-            _needs_im2col(task.work)
-            and (needed := _first_piece(task)[0].workspace_bytes) > task.options.workspace_limit
-        ):
+        if _copies(task) and (needed := _first_piece(task)[0].workspace_bytes) > task.options.workspace_limit:
             yield f"needs {needed} bytes of workspace, over the limit of {task.options.workspace_limit}"
 
     def configs(self, task: Task) -> Iterator[Tiling]:
-        if not _needs_im2col(task.work):
+        if not _copies(task):
             return _in_place(task).configs(task)
         return _first_piece(task)[0].gemm.tilings()
 
     def estimate(self, task: Task, config: Tiling) -> float:
-        if not _needs_im2col(task.work):
+        if not _copies(task):
             return _in_place(task).estimate(task, config)
         piece, count = _first_piece(task)
         return count * (piece.copy_seconds + piece.gemm.seconds(config))
 
     @minding_subnormals
     def plan(self, task: Task, config: Tiling) -> Plan:
-        if not _needs_im2col(task.work):
+        if not _copies(task):
             return _in_place(task).plan(task, config)
         steps: list[Step] = []
         workspace_bytes = 0
@@ -63,14 +62,17 @@ class Gemm:
 
 
 class _Unfolded:
-    """A forward workload with its patches copied out, and its filters too if they are not in whole vectors."""
+    """A forward workload with its patches, its filters or both copied out, as the product reads them best."""
 
     def __init__(self, task: Task, work: Workload) -> None:
         self.work, self.task, self.arena = work, task, Arena()
         self.copies: list[tuple[Matrix, Matrix]] = []
         self.copy_seconds = 0.0
         self.product = product = patch_product(work)
-        if product.depth:
+        if _turns_filters(task):
+            b = self._copied(product.simple[1], product.depth, along_columns=True)
+            self.product = replace(product, b=b._replace(columns=split_like(b.columns[0], product.a.columns)))
+        elif product.depth:
             # Patches take the filters' order, which makes the filters a plain matrix as they are.
             order = sorted(zip(product.a.columns, product.b.columns, strict=True), key=lambda pair: abs(pair[1].stride))
             a_depth, b_depth = zip(*order, strict=True)
@@ -89,21 +91,33 @@ class _Unfolded:
     def gemm(self) -> SplitK:
         return gemm_for(self.product, self.task)
 
-    def _copied(self, source: Matrix, depth: int) -> Matrix:
+    def _copied(self, source: Matrix, depth: int, along_columns: bool = False) -> Matrix:
+        """It runs as the source does, unless it is to run `along_columns`."""
         work, form = self.work, source.form(self.work.dtype)
-        vector = 16 // ITEM_BYTES[work.dtype]
-        rows = length(source.rows) if form.along_columns else round_up(length(source.rows), vector)
-        pitch = round_up(depth, vector) if form.along_columns else rows
-        size = pitch * (rows if form.along_columns else depth)
+        vector, along_columns = 16 // ITEM_BYTES[work.dtype], along_columns or form.along_columns
+        rows = length(source.rows) if along_columns else round_up(length(source.rows), vector)
+        pitch = round_up(depth, vector) if along_columns else rows
+        size = pitch * (rows if along_columns else depth)
         data = self.arena.take(work.groups * size * ITEM_BYTES[work.dtype])
-        target = dense(data, rows, depth, pitch, form.along_columns)._replace(batch=(size, 0))
+        target = dense(data, rows, depth, pitch, along_columns)._replace(batch=(size, 0))
         self.copies.append((source, target))
         self.copy_seconds += copy_seconds(self.task.device, work.dtype, work.groups * size, form.vector > 1)
         return target
 
 
-def _needs_im2col(work: Workload) -> bool:
-    return work.taps > 1 and work.output_pixels > 1 and not joins_phases(work)
+def _copies(task: Task) -> bool:
+    work = task.work
+    needs_im2col = work.taps > 1 and work.output_pixels > 1 and not joins_phases(work)
+    return needs_im2col or _turns_filters(task)
+
+
+def _turns_filters(task: Task) -> bool:
+    """A 1x1 data gradient reads its filters across their lines, and Hopper's copy engine is slow over short ones."""
+    work = task.work
+    is_plain = work.direction == "bwd" and work.taps == work.groups == 1 and phase_count(work) == 1
+    is_long = work.batch * work.input_pixels >= FEWEST_PIXELS_FOR_TURNING and work.output_pixels > 1
+    has_room = 4 * BOX * round_up(work.filters, BOX) <= task.options.workspace_limit
+    return is_plain and is_long and has_room and work.channels < BOX and task.device.has("wgmma", work.dtype)
 
 
 def _room(task: Task) -> int:

@@ -54,6 +54,7 @@ RECEIVED_BYTES_PER_CLOCK = 56.0
 L2_BYTES_PER_CLOCK = 33.0  # when all are reading
 B_MISSES = 0.46  # the share of reads of B that no neighbour has just made
 STRADDLING = 1.3  # the cost of a box whose lines are not cache lines
+SHORT_LINE_CLOCKS = 18.0
 STORED_BYTES_PER_CLOCK = 32.0
 TILE_CLOCKS, ACCESS_CLOCKS = 180.0, 11.5
 THROTTLING = 0.1  # how much the power limit slows a chip whose matrix cores are all busy
@@ -100,7 +101,7 @@ class HopperLoop:
         rounds = ceil_div(blocks, device.compute_units)
         busy = blocks / rounds / device.compute_units
         multiplying = self._step_clocks(tiling) * (1 + THROTTLING * busy)
-        receiving = (a * rows + b * columns) / RECEIVED_BYTES_PER_CLOCK
+        receiving = (a * rows + b * columns) / RECEIVED_BYTES_PER_CLOCK + busy * self._short_line_clocks
         reading = busy * (a * rows / tiling.share_a + b * columns * B_MISSES / tiling.share_b) / L2_BYTES_PER_CLOCK
         loop = steps * product.phases * math.pow(multiplying**12 + receiving**12 + reading**12, 1 / 12)
 
@@ -211,6 +212,14 @@ class HopperLoop:
         assert self.boxes
         lines = BOX * ITEM_BYTES[self.product.a_dtype], LINE_BYTES * self.product.format.parts
         return [line * (STRADDLING if box.straddles else 1) for line, box in zip(lines, self.boxes, strict=True)]
+
+    @cached_property
+    def _short_line_clocks(self) -> float:
+        """Of a step, if B is a 1x1 data gradient's filters, in lines that end within their box."""
+        assert self.boxes
+        product = self.product
+        is_plain = not self.boxes[1].along_depth and len(product.simple[1].columns) == 1
+        return SHORT_LINE_CLOCKS * BOX if is_plain and product.columns < BOX and product.rows > product.depth else 0
 
     def _step_clocks(self, tiling: Tiling) -> float:
         """Of the consumers, for one product of one step."""

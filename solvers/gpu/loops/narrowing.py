@@ -8,7 +8,6 @@ from itertools import pairwise
 from winoconv.backends.plan import Launch, Pointer
 from winoconv.backends.support.integers import ceil_div, round_up
 from winoconv.reference.arithmetic import Arithmetic
-from winoconv.reference.fusion import Epilogue
 from winoconv.solvers.gpu.coefficients import identity
 from winoconv.solvers.gpu.launch import SECTOR_BYTES, Arena, memory_seconds
 from winoconv.solvers.gpu.loops.hopper_boxes import BOX
@@ -26,6 +25,7 @@ from winoconv.solvers.solver import Task
 
 VECTOR = 8  # fp16 values in 16 bytes
 MOST_SPANS = 128
+NARROWEST_TILE = 16  # columns; no tile has so few rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,8 @@ def format_arithmetic(tiling: Tiling) -> Arithmetic:
 
 def gemm_for(product: Product, task: Task) -> SplitK:
     """The product in every format that the task's accuracy admits and its device gains by."""
+    if task.work.direction == "wrw" and product.rows < NARROWEST_TILE and product.forms[0].vector < VECTOR:
+        product = product.with_fewer_columns()
     formats = [
         format
         for format in FORMATS
@@ -108,8 +110,7 @@ class _Narrowed:
         self.placed = partial(_Narrowed, wide, format, task)
         self._device = device = task.device
         arena = Arena(used=start)
-        if _gains_by_exchange(wide):
-            wide = _exchanged(wide)
+        wide = wide.with_fewer_columns()  # only B takes a pass
         if wide.patches_of and has_planar_patches(wide.patches_of):  # a step then has one tap, and so one bound
             a, b = (each._replace(columns=(each.columns[-1], *each.columns[:-1])) for each in (wide.a, wide.b))
             wide = replace(wide, a=a, b=b)
@@ -155,21 +156,6 @@ def _cost_of_gaps(image: Matrix) -> float:
     """A stride along the image's memory makes a pass fetch what lies between, and take one value at a time."""
     gap = min(abs(digit.stride) for digit in (image.rows[0], image.columns[0]))
     return SCALAR_PENALTY * min(gap, SECTOR_BYTES // 4) if gap > 1 else 1
-
-
-def _gains_by_exchange(product: Product) -> bool:
-    """Only B takes a pass, so it should be the smaller operand. In a 1x1 layer's weight gradient either may be."""
-    output, a = product.output, product.simple[0]
-    is_plain = len(a.rows) == len(output.matrix.rows) == 1 and not a.extent and output.epilogue.steps == Epilogue()
-    return is_plain and product.columns > product.rows
-
-
-def _exchanged(product: Product) -> Product:
-    """The same result, as the transpose of B A^T."""
-    output, rows, columns = product.output, product.columns, product.rows
-    matrix = output.matrix._replace(rows=output.matrix.columns, columns=output.matrix.rows)
-    turned = output._replace(matrix=matrix, channels=columns)
-    return replace(product, a=product.b, b=product.a, output=turned, rows=rows, columns=columns, patches_of=None)
 
 
 def _copy_of_b(product: Product, data: Pointer) -> Matrix:

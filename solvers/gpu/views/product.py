@@ -1,7 +1,7 @@
 """`Product`: a batched matrix product over views, which is what every tiled solver comes down to."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from winoconv.backends.plan import Pointer
 from winoconv.backends.support.integers import ceil_div
 from winoconv.backends.workload import NO_EPILOGUE, BoundEpilogue, Workload
 from winoconv.reference.dtypes import ITEM_BYTES
+from winoconv.reference.fusion import Epilogue
 from winoconv.solvers.gpu.epilogue import epilogue_argument, epilogue_defines
 from winoconv.solvers.gpu.views.formats import NATIVE, OperandFormat
 from winoconv.solvers.gpu.views.matrix import Digit, Form, Matrix, continues, length
@@ -140,6 +141,16 @@ class Product:
             totals[matrix.data.buffer == "workspace"] += self.count * elements * item
         totals[self.output.matrix.data.buffer == "workspace"] += self.output_bytes
         return totals[0], totals[1]
+
+    def with_fewer_columns(self) -> "Product":
+        """The same result as the transpose of B A^T, if that has fewer. A 1x1 layer's weight gradient can turn so."""
+        output, a = self.output, self.simple[0]
+        is_plain = len(a.rows) == len(output.matrix.rows) == 1 and not a.extent and output.epilogue.steps == Epilogue()
+        if not is_plain or self.columns <= self.rows:
+            return self
+        matrix = output.matrix._replace(rows=output.matrix.columns, columns=output.matrix.rows)
+        turned = output._replace(matrix=matrix, channels=self.rows)
+        return replace(self, a=self.b, b=self.a, output=turned, rows=self.columns, columns=self.rows, patches_of=None)
 
 
 def dense(data: Pointer, rows: int, columns: int, pitch: int, along_columns: bool) -> Matrix:
