@@ -6,12 +6,14 @@ import os
 import statistics
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from winoconv.backends.cpu.threads import single_threaded_blas
 from winoconv.backends.device import Device
 from winoconv.backends.executor import Backend
 from winoconv.backends.plan import Plan, Step
@@ -103,7 +105,9 @@ class Harness:
             self._run_on_copies(plan, lambda buffers: program(completed(buffers)))
         else:
             program(completed(self.buffers))
-        report = self.oracle.judge(executor.for_reference(self.buffers["out"]), plan.arithmetic)
+        # BLAS's other threads would go on spinning, on the cores that are about to be timed.
+        with nullcontext() if executor.device.is_gpu else single_threaded_blas():
+            report = self.oracle.judge(executor.for_reference(self.buffers["out"]), plan.arithmetic)
         if not report.ok:
             raise VerificationError(f"{plan.solver} {plan.config} is wrong on {self.problem}: {report}")
         samples, errors = [], (report.relative_error, report.miopen_rms)

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from tests.solvers import planted
 from tests.solvers.planted import plant
@@ -9,6 +10,7 @@ from winoconv.backends.device import named
 from winoconv.backends.executors import executor_for
 from winoconv.reference.errors import NotApplicableError, OutOfMemoryError
 from winoconv.reference.operands import random_operands
+from winoconv.reference.oracle import Oracle
 from winoconv.reference.problem import Problem
 from winoconv.solvers.choice import selection
 from winoconv.solvers.measure.find import CandidateWarning, find, shortlist
@@ -113,3 +115,17 @@ def test_the_cpu_ranks_its_solvers(direction, batch):
     ranking = find(problem, executor_for("cpu"), Options(), budget_seconds=0.2)
     assert np.all(np.diff([each.seconds for each in ranking]) >= 0)
     assert all(each.timed and each.error < 4e-6 and each.solver != "naive" for each in ranking)
+
+
+def test_verifying_on_the_cpu_wakes_no_blas_thread_that_would_spin_during_the_timing(monkeypatch):
+    problem, executor, seen = Problem((1, 4, 8, 8), (4, 4, 3, 3), dtype="fp32"), executor_for("cpu"), []
+    harness, judge = Harness(problem, executor), Oracle.judge
+
+    def watched(*arguments):
+        seen.extend(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return judge(*arguments)
+
+    monkeypatch.setattr(Oracle, "judge", watched)
+    with threadpool_limits(2, "blas"):
+        harness.measure(selection.choose(problem, executor.device, Options(), "naive"))
+    assert seen[0] == 1
