@@ -129,7 +129,7 @@ def fused_against_multipass() -> Figure:
     axes.axhline(1, color=GREY, ls="--")
     axes.text(9, 1.4, "multipass is faster", color=GREY)
     axes.text(9, 0.7, "fused is faster", color=GREY)
-    axes.set(xlabel="input channels of a filter", ylabel="fused time / multipass time", title="Measured on an H100")
+    axes.set(xlabel="input channels of a filter", ylabel="fused time / multipass time", title="Measured on an H200")
     axes.set_xticks(ticks := [8, 32, 128, 512, 2048], map(str, ticks))
     axes.set_yticks(heights := [0.5, 1, 2, 4, 8], map(str, heights))
     axes.minorticks_off()
