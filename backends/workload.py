@@ -123,6 +123,10 @@ class Workload:
         return math.prod(axis.input for axis in self.axes)
 
     @property
+    def input_elements(self) -> int:
+        return self.batch * self.groups * self.channels * self.input_pixels
+
+    @property
     def output_pixels(self) -> int:
         return math.prod(axis.output for axis in self.axes)
 

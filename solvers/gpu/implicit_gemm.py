@@ -56,7 +56,7 @@ def _clearing(task: Task) -> tuple[Clear, ...]:
     if work.direction != "bwd" or joins_phases(work) or _interleaving(task):
         return ()
     live = sum(phase.taps > 0 for phase in as_forward(work))
-    size = work.batch * work.groups * work.channels * work.input_pixels * ITEM_BYTES[work.result_dtype]
+    size = work.input_elements * ITEM_BYTES[work.result_dtype]
     is_all_zeros = work.x.data == Pointer("out") and work.epilogue.steps == Epilogue()
     return (Clear(work.x.data, size),) if is_all_zeros and 0 < 2 * live <= phase_count(work) else ()
 

@@ -63,8 +63,9 @@ def timing_setup(executor: Backend, problem: Problem, budget: float | None = Non
 
     def attempt(plan: Plan) -> Outcome:
         nonlocal deadline
-        for earlier, outcome in passed:  # two solvers may plan the very same steps, as for a 1x1 filter
-            if replace(plan, solver=earlier.solver, seconds=earlier.seconds) == earlier:
+        unsigned = replace(plan, solver="", seconds=0)  # two solvers may plan the very same, as for a 1x1 filter
+        for earlier, outcome in passed:
+            if earlier == unsigned:
                 return outcome
         if deadline is not None and time.monotonic() >= deadline:
             return Outcome("not run", "the budget is spent")
@@ -74,8 +75,9 @@ def timing_setup(executor: Backend, problem: Problem, budget: float | None = Non
             return Outcome("wrong", str(error).partition(f"{problem}: ")[2])
         if deadline is None and budget is not None:
             deadline = time.monotonic() + budget
-        passed.append((plan, Outcome("passed", "", measurement.error, measurement.seconds, measurement.samples)))
-        return passed[-1][1]
+        outcome = Outcome("passed", "", measurement.error, measurement.seconds, measurement.samples)
+        passed.append((unsigned, outcome))
+        return outcome
 
     return attempt
 

@@ -28,6 +28,7 @@ BLOCKS_PER_UNIT = 4
 MOST_JOINED_PHASES, MOST_JOINED_TAPS = 4, 15  # taps of a phase
 
 # Fitted to an H100 and an H200.
+SCATTERED_COST = 2.0  # of strips whose stores skip values
 SECTOR_CLOCKS = 2.2  # of a compute unit
 DENSE_ROW_COST = 0.6  # of a cache line that neighbouring strips share, against one of their own
 
@@ -49,9 +50,6 @@ class _Shape(NamedTuple):
     def loads(self, dtype: str) -> float:
         """For a window."""
         return self.window * ITEM_BYTES[dtype] / 16 + 1 if self.realigns else self.window / self.x_run
-
-
-SCATTERED_COST = 2.0  # fitted to an H100: strips whose stores skip values
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,7 +146,7 @@ def _shape(work: Workload, pixels: int, joined: Axis | None = None) -> _Shape:
     is_long = work.x.spatial[2] == 1 and width.input >= SHORTEST_REALIGNED_ROW and span(taps) <= pixels * taps
     realigns = is_long and x_run < LONGEST_RUN and ITEM_BYTES[work.dtype] in (2, 4) and work.direction != "wrw"
     x_run = 1 if realigns else x_run
-    starts_in_phase = common.run_length(work.y, work.result_dtype, phases) == phases and phases.bit_count() == 1
+    starts_in_phase = common.run_length(work.y, work.result_dtype, phases) == phases
     shifts = realigns and filters == work.y.spatial[2] == 1 and starts_in_phase
     y_run = 16 // ITEM_BYTES[work.result_dtype] if shifts else y_run
     window = min(span(taps), pixels * taps)

@@ -35,7 +35,7 @@ class Interleaving:
         self._live_lines, self._live = ({phase[index] for phase in live} for index in (1, 2))
         self._line_phases = min(height.stride, height.input)
         self._lines, self._pitch = ceil_div(height.input, height.stride), ceil_div(width.input, width.stride)
-        self._plane = round_up(_elements(work) // (height.input * width.input) * self._lines * self._pitch, 16)
+        self._plane = round_up(work.input_elements // (height.input * width.input) * self._lines * self._pitch, 16)
         self.arena = Arena(used=task.reserved)
         self._planes = self.arena.take((max(self._live_lines) + 1) * width.stride * self._plane * self._item)
         self.pieces = [
@@ -43,17 +43,17 @@ class Interleaving:
             for phase, piece in pieces
             if phase[1] in self._live_lines and phase[2] in self._live
         ]
-        woven, read = _elements(work), len(self._live_lines) * len(self._live) * self._plane
+        woven, read = work.input_elements, len(self._live_lines) * len(self._live) * self._plane
         self.seconds = memory_seconds(task.device, woven * self._item, read * self._item)
 
     @staticmethod
     def pays(task: Task) -> bool:
         work, width = task.work, task.work.axes[2]
-        size = _elements(work) * ITEM_BYTES[work.result_dtype]
+        size = work.input_elements * ITEM_BYTES[work.result_dtype]
         is_strided = work.direction == "bwd" and 1 < width.stride <= min(MOST_PHASES, width.input) and width.output > 1
-        is_whole = work.x.data == Pointer("out") and work.x.spatial[2] == 1 and work.x.channel == work.input_pixels
-        has_room = 2 * size <= task.options.workspace_limit - task.reserved and _elements(work) <= MOST_INDICES
         is_strided = is_strided and work.axes[1].stride <= MOST_PHASES
+        is_whole = work.x.data == Pointer("out") and work.x.spatial[2] == 1 and work.x.channel == work.input_pixels
+        has_room = 2 * size <= task.options.workspace_limit - task.reserved and work.input_elements <= MOST_INDICES
         return is_strided and is_whole and has_room and size >= FEWEST_BYTES and not work.epilogue.steps.bias_per_image
 
     def launches(self) -> list[Launch]:
@@ -63,7 +63,7 @@ class Interleaving:
         defines |= {"PHASES": width.stride, "LIVE_PHASES": sum(1 << phase for phase in self._live)}
         defines |= {"LINE_PHASES": self._line_phases, "LIVE_LINE_PHASES": sum(1 << phase for phase in self._live_lines)}
         code = kernel("interleave.hip", work.dtype, "", THREADS, VECTOR=vector, AT_ONCE=AT_ONCE, **defines)
-        vectors = _elements(work) // vector
+        vectors = work.input_elements // vector
         arguments = {
             "planes": self._planes,
             "result": work.x.data,
@@ -96,8 +96,4 @@ def scattering_seconds(work: Workload, device: Device) -> float:
     if work.direction != "bwd" or stride == 1 or work.x.spatial[2] != 1:
         return 0.0
     item = ITEM_BYTES[work.result_dtype]
-    return 2 * _elements(work) * min(stride * item, SECTOR_BYTES) / device.bandwidth
-
-
-def _elements(work: Workload) -> int:
-    return work.batch * work.groups * work.channels * work.input_pixels
+    return 2 * work.input_elements * min(stride * item, SECTOR_BYTES) / device.bandwidth

@@ -169,6 +169,16 @@ def test_compilers_take_each_kernel_once_and_outlive_one_that_fails(monkeypatch,
     assert sorted(compiled.read_text().split()) == sorted(sound)
 
 
+def test_solvers_that_plan_the_same_steps_share_one_timing():
+    executor = executor_for("cpu")
+    [own] = candidates(PROBLEM, executor.device, Options(), "naive")
+    attempt = timer.timing_setup(executor, PROBLEM)
+    first = attempt(own)
+    assert first.status == "passed"
+    assert attempt(replace(own, solver="gemm", seconds=1.0)) is first
+    assert attempt(replace(own, steps=own.steps * 2)) is not first
+
+
 def test_on_a_gpu_the_worker_goes_on_after_all_but_a_fault(monkeypatch, stand_in):
     cupy = stand_in("gfx1201")
     pool = SimpleNamespace(**vars(cupy.get_default_memory_pool()) | {"free_all_blocks": lambda: None})
