@@ -50,10 +50,10 @@ def departures(monkeypatch):
     found, start, catch_up = [], Playback.__init__, Playback.catch_up
 
     def leave(self):
-        found[-1] = len(self._tape.events) - [*self._tape.events, self.event].index(self.event)
+        found[-1] = len(self.plays) - self.position
         return catch_up(self)
 
-    monkeypatch.setattr(Playback, "__init__", lambda self, tape: found.append(None) or start(self, tape))
+    monkeypatch.setattr(Playback, "__init__", lambda *given: found.append(None) or start(*given))
     monkeypatch.setattr(Playback, "catch_up", leave)
     return found
 

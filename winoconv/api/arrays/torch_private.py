@@ -7,6 +7,7 @@ public wrappers.
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import torch
@@ -33,6 +34,7 @@ _has_transforms: Callable[[], bool] = _core._are_functorch_transforms_active
 
 TRACING_TENSORS = (FakeTensor, FunctionalTensor)  # they stand for plain ones while PyTorch traces
 PARAMETER_DATA: Any = vars(_core.TensorBase)["data"]
+version: Callable[[Tensor], int] = attrgetter("_version")  # its writes; an inference tensor counts none
 any_requires_grad: Callable[..., bool] = _core._any_requires_grad
 is_any_autocast_enabled: Callable[[], bool] = _core._is_any_autocast_enabled
 is_tracing: Callable[[], bool] = _core._is_tracing
@@ -100,6 +102,12 @@ def likeness_test(*tensors: Tensor) -> Callable[..., bool]:
     test: Callable[..., bool] = _core._dynamo.guards.TensorGuards(
         *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
     ).check
+    return test
+
+
+def state_test() -> Callable[[], bool]:
+    """Whether gradient mode and autocast, among other switches, are as they are now."""
+    test: Callable[[], bool] = _core._dynamo.guards.GlobalStateGuard().check
     return test
 
 
@@ -200,13 +208,8 @@ def swap(first: Tensor, second: Tensor) -> None:
     first.__class__, second.__class__ = type(second), type(first)
 
 
-def version(tensor: Tensor) -> int:
-    return tensor._version
-
-
-def versions_of(*tensors: Tensor) -> list[int | None]:
-    """None for one that does not count its writes."""
-    return [None if tensor.is_inference() else tensor._version for tensor in tensors]
+def versions_of(*tensors: Tensor) -> list[int]:
+    return [*map(version, tensors)]
 
 
 def unchecked_apply(function: Any) -> Callable[..., Tensor]:

@@ -276,11 +276,11 @@ def _is_on_gpu(node: Node) -> bool:
 
 def _check(do: Doer, nodes: Iterable[Node]) -> None:
     for node in nodes:
-        if any(version is not None for version in node.versions):
-            do(_check_versions, node.op, node.versions, *node.tensors())
+        if node.versions:
+            do(_check_versions, node.op, node.versions, *node.counting_tensors())
 
 
-def _check_versions(op: str, versions: list[int | None], *tensors: Tensor) -> None:
+def _check_versions(op: str, versions: list[int], *tensors: Tensor) -> None:
     if private.versions_of(*tensors) != versions:
         raise Error(
             f"an input of a pending {op} was overwritten by another thread, TorchScript or compiled code, "

@@ -28,7 +28,7 @@ class Node:
         meta: a tensor without memory that has the shape, type and strides which the program is to see.
         detail: what a pattern needs to know besides, such as a norm's groups.
         value: until the node is revealed, this may have other strides than `meta`, or share another node's memory.
-        versions: the writes that each of its tensors had seen when it was made.
+        versions: the writes that each of its `counting_tensors` had seen when it was made.
         depth: the longest chain of pending operations behind it.
     """
 
@@ -36,7 +36,7 @@ class Node:
     value: Tensor | None = None
     placeholder: Callable[[], Any] = staticmethod(nothing)
     is_revealed = shares_memory = was_replayed = False
-    versions: Sequence[int | None] = ()
+    versions: Sequence[int] = ()
     staged: Any = None  # the prologue by which a pass of ours has computed it
 
     def __init__(
@@ -62,6 +62,10 @@ class Node:
     def tensors(self) -> list[Tensor]:
         """Those among its inputs."""
         return [each for each in self.inputs if isinstance(each, Tensor)]
+
+    def counting_tensors(self) -> list[Tensor]:
+        """Those that count their writes."""
+        return [each for each in self.tensors() if not each.is_inference()]
 
     def largest_held(self) -> float:
         """The bytes of the largest tensor that it keeps alive. A pending convolution keeps several."""

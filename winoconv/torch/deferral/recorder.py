@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import Any, TypeVar
 from weakref import ref
 
@@ -14,7 +13,7 @@ from winoconv.api.arrays import torch_private as private
 from winoconv.torch.deferral.circumstances import Circumstances, gauges, is_bare, present
 from winoconv.torch.deferral.node import Node, nothing
 from winoconv.torch.deferral.placeholder import Placeholder
-from winoconv.torch.deferral.tape import EMPTY, MOST_EVENTS, Event, Getter, Pattern, Step, Tape
+from winoconv.torch.deferral.tape import EMPTY, MOST_EVENTS, Event, Pattern, Step, Tape
 
 _CONSTANTS = (int, float, bool, str, type(None), type(...), torch.Size, torch.dtype, torch.device, torch.memory_format)
 
@@ -38,7 +37,7 @@ class Doer:
             if type(each) is Node and not hasattr(each, "circumstances"):
                 self.adopt(each, circumstances)
         node.circumstances = circumstances
-        if tensors := node.tensors():
+        if tensors := node.counting_tensors():
             node.versions = self(private.versions_of, *tensors)
 
     def begin(self, operation: Any, details: Any, arguments: Sequence[Any], within: Circumstances | None) -> None:
@@ -80,10 +79,10 @@ class Recorder(Doer):
         self._let_go: list[int] = []
 
     def __call__(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        event, getter = self._events[-1], self._getter(arguments)
+        event, places = self._events[-1], self._places_of(arguments)
         result = function(*arguments)
         self._time += 1
-        event.steps.append(Step(self._time, (), function, getter, place := self._new_place(result)))
+        event.steps.append(Step(self._time, (), function, places, place := self._new_place(result)))
         if isinstance(result, Tensor):
             self._needed_until[place] = self._time
         return result
@@ -109,7 +108,8 @@ class Recorder(Doer):
         self._events.append(event)
         self._dead, self._let_go = [], []
         if tensors:
-            event.tensors, event.are_alike = self._getter(tensors), private.likeness_test(*tensors)
+            self._places_of(tensors)  # which must hold them until then
+            event.are_alike = private.likeness_test(*tensors)
         if first := self._circumstances or within:
             self._circumstances = first
             event.gauges = gauges(first.device, private.is_any_autocast_enabled())
@@ -183,11 +183,11 @@ class Recorder(Doer):
         return tuple(pattern)
 
     def _add_note(self, function: Callable[..., object], arguments: Sequence[Any], result: int) -> None:
-        getter = self._getter(arguments)
+        places = self._places_of(arguments)
         self._time += 1
-        self._notes.append(Step(self._time, (), function, getter, result))
+        self._notes.append(Step(self._time, (), function, places, result))
 
-    def _getter(self, arguments: Sequence[Any]) -> Getter:
+    def _places_of(self, arguments: Sequence[Any]) -> tuple[int, ...]:
         """For the step or note that comes next."""
         places = []
         for each in arguments:
@@ -198,9 +198,7 @@ class Recorder(Doer):
             elif isinstance(each, Tensor):
                 self._needed_until[place] = self._time + 1
             places.append(place)
-        if len(places) > 1:
-            return itemgetter(*places)
-        return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+        return tuple(places)
 
     def _place_of(self, value: Any) -> int | None:
         place, known = self._known.get(id(value), (0, None))

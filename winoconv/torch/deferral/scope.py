@@ -19,7 +19,7 @@ from winoconv.torch.deferral.operations import DEVICE_QUESTIONS, HANDS_OUT_MEMOR
 from winoconv.torch.deferral.placeholder import Placeholder, placeholders_in
 from winoconv.torch.deferral.playback import Playback
 from winoconv.torch.deferral.recorder import Doer, Recorder
-from winoconv.torch.deferral.tape import Tape
+from winoconv.torch.deferral.tape import DEPARTS, Tape
 from winoconv.torch.spelling import FUNCTIONS, functional_call
 
 
@@ -40,7 +40,7 @@ class Scope(TorchFunctionMode):
         self.agenda = Agenda(self, Recorder() if records else Doer(), host_load)
         self.has_followed = False
         self.recorded: Tape | None = None
-        self._functional, self._playback = functional, Playback(tape) if tape else None
+        self._functional, self._playback = functional, Playback(tape, self.agenda.handed_out) if tape else None
         self._thread, self._callbacks = threading.get_ident(), private.compile_callbacks()
         self.agenda.has_convolved = tape is not None
 
@@ -89,13 +89,10 @@ class Scope(TorchFunctionMode):
     def _put_off(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
         with self.lock:
             if playback := self._playback:
-                if not playback.event.is_put_off:
+                if not playback.plays[playback.position][0]:
                     return None
-                with private.without_functions():
-                    if playback.expects(func, [*kwargs], (*args, *kwargs.values()), self.agenda.handed_out):
-                        result = self._play(playback)
-                        return args[0] if result is None else result
-                self.leave_tapes()
+                if (result := self._play(playback, func, [*kwargs], (*args, *kwargs.values()))) is not DEPARTS:
+                    return args[0] if result is None else result
             return self.agenda.put_off(func, args, kwargs)
 
     def convolve(self, layer: Layer, rank: int, x: Any, w: Any, bias: Any, call: Call) -> Tensor | None:
@@ -111,12 +108,11 @@ class Scope(TorchFunctionMode):
             except ProblemError:
                 return None
             if playback := self._playback:
-                if not playback.event.is_put_off:
+                if not playback.plays[playback.position][0]:
                     if self._follows(layer, None, placeholders_in((x, w, bias))):
                         return None
-                elif playback.expects(layer, (rank, call), (x, w, bias), self.agenda.handed_out):
-                    return self._play(playback)
-                self.leave_tapes()
+                elif (result := self._play(playback, layer, (rank, call), (x, w, bias))) is not DEPARTS:
+                    return result
             return self.agenda.convolve(layer, rank, x, w, bias, call)
 
     def _run_now(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -142,21 +138,18 @@ class Scope(TorchFunctionMode):
 
     def _follows(self, operation: Any, details: Any, placeholders: Sequence[Placeholder]) -> bool:
         """Plays an event that runs now, or else leaves the tape."""
-        if not (playback := self._playback):
-            return False
-        if not playback.expects(operation, details, placeholders, self.agenda.handed_out):
-            self.leave_tapes()
-            return False
-        with private.without_functions():
-            self._play(playback)
-        return True
+        playback = self._playback
+        return playback is not None and self._play(playback, operation, details, placeholders) is not DEPARTS
 
-    def _play(self, playback: Playback) -> Tensor | None:
+    def _play(self, playback: Playback, operation: Any, details: Any, arguments: Sequence[Any]) -> Tensor | None:
+        """The next event's placeholder, if it makes one. With DEPARTS or an error, it has left the tape."""
+        result: Tensor | None = DEPARTS
         try:
-            return playback.play(self)
-        except BaseException:
-            self.leave_tapes()
-            raise
+            result = playback.plays[playback.position][1](playback, self, operation, details, arguments)
+        finally:
+            if result is DEPARTS:
+                self.leave_tapes()
+        return result
 
     def leave_tapes(self) -> None:
         """The rest of the call neither follows one nor records one."""

@@ -4,7 +4,7 @@ Deciding costs the host several times what eager PyTorch spends. A tape has an `
 saw, with the steps that it set off. They work on one list of places, which holds the call's tensors and nodes.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,8 +15,8 @@ from winoconv.torch.deferral.circumstances import Circumstances
 MOST_TAPES, MOST_EVENTS = 16, 200_000  # that one entry keeps; an event takes about a kilobyte
 LONGEST_PATIENCE = 64
 EMPTY = torch.empty(0, device="meta")  # in a place before its time, and after
+DEPARTS = torch.empty(0, device="meta")  # the answer of an event that finds something changed
 
-Getter: TypeAlias = Callable[[list[Any]], Sequence[Any]]  # from the places to a step's arguments
 # For each argument its type, and a constant, a place, or the pattern of its entries. An array that is new has ~place.
 Pattern: TypeAlias = tuple[tuple[Any, Any], ...]
 
@@ -25,7 +25,7 @@ class Step(NamedTuple):
     time: int  # steps and notes count it together
     dropped: tuple[int, ...]  # the places that are emptied before it, so that their memory can go
     function: Callable[..., Any]
-    arguments: Getter
+    arguments: tuple[int, ...]  # places, as the next is
     result: int
 
 
@@ -38,7 +38,7 @@ class Event:
         details: a convolution's call, the names of keywords, or whether it may write.
         pattern: of all its arguments if it is put off, and else of the placeholders among them.
         gauges: of PyTorch's state, where that matters. They gave `readings`.
-        tensors: its arguments that are tensors, which `are_alike` tests.
+        are_alike: tests its arguments that are tensors.
         dead: the places of the placeholders that the program has let go since the event before.
         placeholder: if it makes one: its place and its likeness.
         report: of a convolution, what its layer is told.
@@ -50,7 +50,6 @@ class Event:
     is_put_off: bool
     gauges: tuple[Callable[[], Any], ...] = ()
     readings: list[Any] = field(default_factory=list)
-    tensors: Getter | None = None
     are_alike: Callable[..., bool] = bool
     is_at_once: bool = False  # foreign code may share those
     dead: tuple[int, ...] = ()
@@ -62,18 +61,21 @@ class Event:
     report: tuple[Any, Any] | None = None
 
 
-class Tape(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Tape:
     """It holds no tensor that has memory.
 
     Attributes:
         places: as a call begins: the constants, and `EMPTY`. The first is for results that nothing reads.
         notes: the steps that only make and change nodes. A call needs them only if it departs from the tape.
+        plays: once it has been followed: for each event, whether it is put off, and its function.
     """
 
     circumstances: Circumstances
     places: list[Any]
     events: list[Event]
     notes: list[Step]
+    plays: list[tuple[bool, Callable[..., torch.Tensor | None]]] | None = None
 
 
 @dataclass(slots=True)

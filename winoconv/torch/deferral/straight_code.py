@@ -1,0 +1,138 @@
+"""Writes an `Event` as a function with no loop, which takes the host far less time than interpreting the event.
+
+All that is particular to one event is a constant, so a model has a few dozen sources, and Python keeps those warm.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
+from weakref import ref
+
+from torch import Tensor
+from torch.nn import Parameter
+
+from winoconv.api.arrays import torch_private as private
+from winoconv.torch.deferral.circumstances import Circumstances, Restored, are_foreign
+from winoconv.torch.deferral.placeholder import Placeholder, new_placeholder
+from winoconv.torch.deferral.tape import DEPARTS, EMPTY, Event, Pattern
+
+# It takes the playback, its owner, and the operation with its details and arguments. If anything is not as it was, it
+# returns DEPARTS. Otherwise it takes the steps, and returns the placeholder, if the event makes one.
+Play: TypeAlias = Callable[[Any, Any, Any, Any, Sequence[Any]], Tensor | None]
+
+_NAMES: dict[str, Any] = {
+    "DEPARTS": DEPARTS,
+    "EMPTY": EMPTY,
+    "Restored": Restored,
+    "are_foreign": are_foreign,
+    "new_placeholder": new_placeholder,
+    "ref": ref,
+    "without_functions": private.without_functions,
+}
+
+
+def play_of(event: Event, circumstances: Circumstances) -> Play:
+    code = _Code()
+    code.require(f"operation == {code.constant(event.operation)} and details == {code.constant(event.details)}")
+    tensors = code.match("arguments", event.pattern)
+    for place in event.dead:
+        code.require(f"{code.place(place)}() is None")
+    for gauge, reading in zip(event.gauges, event.readings, strict=True):
+        code.require(f"{code.constant(gauge)}() == {code.constant(reading)}")
+    if tensors or event.steps:
+        code.enter("without_functions()")
+    if tensors:
+        code.check_tensors(event, tensors)
+    if event.report:
+        code.add(f"operation.fused_before, operation.notes = {code.constant(event.report)}")
+    if event.steps and not event.is_bare:
+        code.enter(f"Restored({code.constant(circumstances)})")
+    for step in event.steps:
+        code.advance(step.time, step.dropped)
+        code.add(f"{code.place(step.result)} = {code.constant(step.function)}({code.places(step.arguments)})")
+    code.advance(event.end, event.dropped_at_end)
+    code.depth = 1
+    code.add("playback.position += 1")
+    if event.placeholder:
+        place, likeness = event.placeholder
+        code.add(f"{code.place(place)} = ref(placeholder := new_placeholder(owner, {code.constant(likeness)}))")
+        code.add("return placeholder")
+    return code.function()
+
+
+class _Code:
+    def __init__(self) -> None:
+        self.depth = 1
+        self._lines = [" places = playback.places"]
+        self._constants: list[Any] = []
+
+    def constant(self, value: Any) -> str:
+        self._constants.append(value)
+        return f"c{len(self._constants) - 1}"
+
+    def place(self, place: int) -> str:
+        return f"places[{self.constant(place)}]"
+
+    def places(self, places: Sequence[int]) -> str:
+        return ", ".join(map(self.place, places))
+
+    def add(self, line: str) -> None:
+        self._lines.append(" " * self.depth + line)
+
+    def enter(self, context: str) -> None:
+        self.add(f"with {context}:")
+        self.depth += 1
+
+    def require(self, condition: str) -> None:
+        self.add(f"if not ({condition}): return DEPARTS")
+
+    def advance(self, time: int, dropped: Sequence[int]) -> None:
+        self.add(f"playback.time = {self.constant(time)}")
+        for place in dropped:
+            self.add(f"{self.place(place)} = EMPTY")
+
+    def match(self, sequence: str, pattern: Pattern) -> list[tuple[str, int]]:
+        """Returns the variables that hold tensors, with the pattern's places for them."""
+        names, tensors = [f"v{len(self._lines)}_{index}" for index in range(len(pattern))], []
+        self.require(f"len({sequence}) == {len(pattern)}")
+        self.add(f"[{', '.join(names)}] = {sequence}")
+        for name, (kind, datum) in zip(names, pattern, strict=True):
+            self.require(f"type({name}) is {self.constant(kind)}")
+            if kind is Placeholder:
+                self.require(f"{name} is {self.place(datum)}()")
+            elif kind is Tensor or kind is Parameter:
+                tensors.append((name, datum))
+            elif kind is list or kind is tuple:
+                tensors += self.match(name, datum)
+            elif kind is slice:
+                tensors += self.match(f"({name}.start, {name}.stop, {name}.step)", datum)
+            elif kind is float and (datum == 0 or math.isnan(datum)):
+                self.require(f"{name}.hex() == {self.constant(datum.hex())}")
+            else:
+                self.require(f"{name} == {self.constant(datum)}")
+        return tensors
+
+    def check_tensors(self, event: Event, tensors: list[tuple[str, int]]) -> None:
+        """It also puts the new ones in their places."""
+        for name, place in tensors:
+            if place < 0:
+                self.require(f"not {name}.is_nested")
+                self.add(f"{self.place(~place)} = {name}")
+            else:
+                self.require(f"{name} is {self.place(place)}")
+        names = "".join(f"{name}, " for name, _ in tensors)
+        self.require(f"{self.constant(event.are_alike)}({names})")
+        if not event.is_at_once:
+            self.require(f"not are_foreign(({names}), playback.handed_out)")
+
+    def function(self) -> Play:
+        return partial(_compiled(len(self._constants), "\n".join(self._lines)), *self._constants)
+
+
+@lru_cache(maxsize=1024)
+def _compiled(constants: int, body: str) -> Callable[..., Any]:
+    names, leading = dict(_NAMES), "".join(f"c{index}, " for index in range(constants))
+    exec(f"def play({leading}playback, owner, operation, details, arguments):\n{body}", names)
+    play: Callable[..., Any] = names["play"]
+    return play
