@@ -36,7 +36,7 @@ def prologue(problem: Problem, layout: str, arrays: Mapping[str, Tensor]) -> Ten
         x = _activated(steps.activation, x, arrays.get("pre_alpha"))
         for axis, (factor, pads) in enumerate(zip(steps.upsample, steps.padding, strict=True), start=2):
             x = x.repeat_interleave(factor, axis) if factor > 1 else x
-            x = _padded(x, axis, *pads, steps.padding_mode) if any(pads) else x
+            x = padded(x, axis, *pads, steps.padding_mode) if any(pads) else x
     return _moved(_moved(x, "NCHW", problem.layout).contiguous(), problem.layout, layout)
 
 
@@ -68,7 +68,7 @@ def _activated(activation: Activation | None, x: Tensor, alpha: Tensor | None) -
     return function(x, *(activation.numbers if alpha is None else [_per_channel(alpha, x)]))
 
 
-def _padded(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+def padded(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
     """From slices, whose gradients repeat bit for bit. Those of `functional.pad` need not."""
     size = x.shape[axis]
     if mode == "replicate":

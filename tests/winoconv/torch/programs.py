@@ -41,6 +41,11 @@ def through_videos(p, a, b):
     return p.point(frames := videos.flatten(0, 1))[: len(a)].mul_(frames.sub_(1)[: len(a)])
 
 
+def between_rows(above, below):
+    """Only the first row above, and the last below, make it a padding."""
+    return lambda p, a, b: p.valid(functional.pad(torch.cat([*above(a, b), a, *below(a, b)], 2), (1, 1)))
+
+
 def keep(p, a, b):
     p.kept = a
 
@@ -103,6 +108,11 @@ FUSIBLE = {
     "videos": through_videos,
     "one video": lambda p, a, b: frames_after_a_video(p, a.view(1, -1, *IMAGE)).reshape(a.shape),
     "cached rows": lambda p, a, b: p.valid(functional.pad(torch.cat([b[:, :, -2:].clone(), a], 2), (1, 1))),
+    "edge rows": between_rows(lambda a, b: [a[:, :, :1]], lambda a, b: [a[:, :, -1:].repeat(1, 1, 1, 1)]),
+    "first row twice": between_rows(lambda a, b: [a.narrow(2, 0, 1).repeat(1, 1, 2, 1)], lambda a, b: []),
+    "other rows": between_rows(lambda a, b: [a[:, :, -1:]], lambda a, b: [a[:, :, 3:]]),
+    "another's rows": between_rows(lambda a, b: [b[:, :, :1]] * 2, lambda a, b: []),
+    "a row's first pixel": between_rows(lambda a, b: [a[:, :, :1, :1].repeat(1, 1, 2, 4)], lambda a, b: []),
     "group norm": lambda p, a, b: p.norm(a),
     "normalize": lambda p, a, b: functional.normalize(a, dim=1) * 2.0 * p.gain.view(-1, 1, 1) + 0.0,
     "rms": rms_on_the_last_axis,

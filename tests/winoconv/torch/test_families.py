@@ -71,6 +71,11 @@ def test_kernels_write_into_concatenations(family):
     assert steps >= ({"cat", "RMSNorm", "silu"} if family == "wan" else {"cat"})
 
 
+@torch.no_grad()
+def test_copies_of_the_first_and_last_frames_are_a_padding():
+    assert check_in_16_bits("ltx", "cpu", winoconv.device("sim:gfx942")) >= {"RMSNorm", "silu", "pad replicate"}
+
+
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch for a GPU")
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,6 +1,7 @@
-"""Norms and activations, however a model spells them. Patterns match operations, and know no class of module."""
+"""Norms, activations and padding, however a model spells them. Patterns match operations, never classes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -115,6 +116,30 @@ def _spelt_rms(x: Any, root: Node | None) -> Normalised | None:
 
 def _rms(eps: float) -> Norm:
     return Norm("rms", 1, float(eps), False, False)
+
+
+def replication_of(parts: Sequence[Operand], axis: int) -> tuple[Node, tuple[int, int]] | None:
+    """If a concatenation sets a value between copies of its first and last slices: that value, and their numbers."""
+    for index, x in enumerate(parts):
+        if type(x) is Node:
+            before = [_copies(each, x, axis, 0) for each in parts[:index]]
+            after = [_copies(each, x, axis, x.shape[axis] - 1) for each in parts[index + 1 :]]
+            if all(before) and all(after):
+                return x, (sum(before), sum(after))
+    return None
+
+
+def _copies(part: Any, x: Node, axis: int, position: int) -> int:
+    """How many times the part holds that slice of x, if it holds nothing else."""
+    count = 1
+    if (repeat := pending(part, "repeat")) and math.prod(repeat.detail) == repeat.detail[axis]:
+        part, count = repeat.inputs[0], repeat.detail[axis]
+    if not ((view := pending(part, "view")) and view.inputs[0] is x):
+        return 0
+    seen, wanted = view.meta, x.meta.narrow(axis, position, 1)
+    is_alike = seen.shape == wanted.shape and seen.storage_offset() == wanted.storage_offset()
+    strides = zip(wanted.shape, seen.stride(), wanted.stride(), strict=False)
+    return count * (is_alike and all(size == 1 or own == other for size, own, other in strides))
 
 
 def _before_widening(operand: Any) -> Any:

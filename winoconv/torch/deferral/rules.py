@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from winoconv.api.arrays import torch_private as private
+from winoconv.api.torch_fusion import padded
 from winoconv.reference.activations import activation_of
 from winoconv.torch.deferral.node import Node, Operand, pending
-from winoconv.torch.deferral.patterns import LARGEST_SNAKE_GUARD, is_number, varies_only_along
+from winoconv.torch.deferral.patterns import LARGEST_SNAKE_GUARD, is_number, replication_of, varies_only_along
 from winoconv.torch.deferral.strides import layout_of, meta_after, meta_image, meta_like
 from winoconv.torch.fallback import FLOAT_TYPES
 
@@ -309,6 +310,10 @@ def _cat(tensors: Any, dim: Any = 0) -> Node | None:
     shape = (*first.shape[:axis], sum(each.shape[axis] for each in tensors), *first.shape[axis + 1 :])
     layout = "NHWC" if all(layout_of(each) == "NHWC" for each in tensors) else "NCHW"
     op, meta = "cat" if len(tensors) > 1 else "copy", meta_image(shape, first.dtype, layout)
+    if op == "cat" and axis > 1 and (found := replication_of(tensors, axis)):
+        x, pads = found
+        pairs = tuple(pads if each == axis else (0, 0) for each in range(2, len(shape)))
+        return Node("pad", (x,), lambda x: padded(x, axis, *pads, "replicate"), meta, (pairs, "replicate"))
     return Node(op, tuple(tensors), lambda *parts: torch.cat(parts, axis), meta, axis)
 
 
@@ -320,7 +325,7 @@ def _repeat(input: Any, *repeats: Any) -> Node | None:
     ):
         return None
     shape = tuple(size * count for size, count in zip(input.shape, repeats, strict=True))
-    return Node("repeat", (input,), lambda x: x.repeat(repeats), meta_image(shape, input.dtype, "NCHW"))
+    return Node("repeat", (input,), lambda x: x.repeat(repeats), meta_image(shape, input.dtype, "NCHW"), repeats)
 
 
 @_rule("clone")
