@@ -72,6 +72,7 @@ class Launch:
     arguments: Mapping[str, Any]
     seconds: float  # estimated
     early: bool = True  # may start before its predecessor ends, at the risk of crowding the units that are free first
+    fills: tuple[str, ...] = ()  # buffers that it writes, although a plan could only read them
 
     def __str__(self) -> str:
         return f"{self.kernel.name}<<<{self.blocks}, {self.kernel.threads}>>>"

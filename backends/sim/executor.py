@@ -41,9 +41,10 @@ class SimulatorExecutor(HostMemory):
         loaded = [
             _Grid(step, self.device, libraries[step.kernel]) if isinstance(step, Launch) else step for step in steps
         ]
+        filled = {name for step in steps if isinstance(step, Launch) for name in step.fills}
 
         def program(arrays: Mapping[str, Any]) -> None:
-            buffers = {name: Buffer(name, array) for name, array in arrays.items() if array is not None}
+            buffers = {name: Buffer(name, array, name in filled) for name, array in arrays.items() if array is not None}
             job = runtime.Job(wave_size=self.device.wave_size, epoch=runtime.EPOCH)
             job.flushes_subnormals = self.device.vendor == "amd"  # CuPy asks hipRTC to
             for step in loaded:

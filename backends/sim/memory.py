@@ -44,11 +44,11 @@ class Range:
 class Buffer(Range):
     """A copy of one of a plan's buffers, no better aligned than a plan may assume."""
 
-    def __init__(self, name: str, array: NDArray[Any]) -> None:
+    def __init__(self, name: str, array: NDArray[Any], is_filled: bool) -> None:
         self._original = array.reshape(-1).view(np.uint8)
         self.bytes = isolated_bytes(array.nbytes, ALIGNMENT, name)
         self.bytes[:] = self._original
-        self.writable = name in ("out", "workspace", "staged", "prepared") and array.flags.writeable
+        self.writable = (is_filled or name in ("out", "workspace", "staged", "prepared")) and array.flags.writeable
         super().__init__(f'buffer "{name}"', self.bytes.ctypes.data, array.nbytes, writable=self.writable)
         if name == "prepared":
             self.mark_written(slice(None))

@@ -15,9 +15,12 @@ from winoconv.api.binding import pytorch_layout
 from winoconv.api.call import ROLES, Call
 from winoconv.api.call_site import likeness_test
 from winoconv.api.executable import Executable
+from winoconv.api.master_weights import MASTER_TYPE, MasterForward, MasterGradient
 from winoconv.api.plan_cache import executable_for
 from winoconv.reference.errors import ProblemError
 from winoconv.reference.problem import layout_name
+
+MOST_RECIPES = 4  # of one rule; layers of one shape share it, and their gradients may differ in strides
 
 Runner: TypeAlias = Callable[[Call, dict[str, Any]], Tensor]
 
@@ -26,16 +29,21 @@ class _Recipe(NamedTuple):
     """What computes the needed gradients of one backward pass, and of any that is like it."""
 
     needs: Sequence[bool]
-    holds_for: Callable[[Sequence[Tensor]], bool] | None
-    steps: list[tuple[int, Executable, int, int]]  # which gradient, by what, from which two tensors
+    holds_for: Callable[[Sequence[Tensor]], bool]
+    steps: list[tuple[int, Executable | MasterGradient, int, int]]  # which gradient, by what, from which two tensors
     bias_gradient: Callable[[Tensor], Tensor]
 
 
 class GradientRule:
-    """For one call without fusion, given its operands' shapes and the layouts that their gradients are to have."""
+    """For one call without fusion, given its operands' shapes and the layouts that their gradients are to have.
 
-    def __init__(self, call: Call, shapes: Sequence[Sequence[int]], layouts: Sequence[str | None]) -> None:
-        self._steps = []
+    With `has_masters`, the gradients of b and the bias come in fp32 where that is free. Autograd casts any other.
+    """
+
+    def __init__(
+        self, call: Call, shapes: Sequence[Sequence[int]], layouts: Sequence[str | None], has_masters: bool = False
+    ) -> None:
+        self._steps, self._has_masters = [], has_masters
         for index, (shape, layout) in enumerate(zip(shapes, layouts, strict=True)):
             own = call.gradient(index, shape, layout)
             first, second = (ROLES[call.direction].index(role) for role in ROLES[own.direction][:2])
@@ -43,7 +51,7 @@ class GradientRule:
         self._layout = layout_name(call.layout)
         channels = 1 if self._layout == "NCHW" else len(shapes[0]) - 1
         self._sum = partial(torch.sum, dim=tuple(axis for axis in range(len(shapes[0])) if axis != channels))
-        self._latest: _Recipe | None = None
+        self._recipes: list[_Recipe] = []
 
     def __call__(
         self, tensors: tuple[Any, Any, Tensor], needs: Sequence[bool], runner: Runner | None
@@ -61,13 +69,19 @@ class GradientRule:
                 self._sum(tensors[2]) if needs[2] else None,
             ]
         found: list[Tensor | None] = [None, None, None]
-        recipe, read = self._latest, tensors if needs[0] and needs[1] else _read(tensors, needs)
-        if not (recipe and recipe.needs == needs and recipe.holds_for and recipe.holds_for(read)):
-            recipe = self._latest = _Recipe(needs, likeness_test(read), *self._looked_up(tensors, needs))
-        for index, executable, first, second in recipe.steps:
+        read = tensors if needs[0] and needs[1] else _read(tensors, needs)
+        for recipe in self._recipes:
+            if recipe.needs == needs and recipe.holds_for(read):
+                steps, bias_gradient = recipe.steps, recipe.bias_gradient
+                break
+        else:
+            steps, bias_gradient = self._looked_up(tensors, needs)
+            if holds_for := likeness_test(read):
+                self._recipes = [_Recipe(needs, holds_for, steps, bias_gradient), *self._recipes][:MOST_RECIPES]
+        for index, executable, first, second in steps:
             found[index] = executable.run({"a": tensors[first], "b": tensors[second]})
         if needs[2]:
-            found[2] = recipe.bias_gradient(tensors[2])
+            found[2] = bias_gradient(tensors[2])
         return found
 
     def _looked_up(self, tensors: Sequence[Tensor], needs: Sequence[bool]) -> tuple[list[Any], Callable[..., Tensor]]:
@@ -75,9 +89,14 @@ class GradientRule:
         for index, call, first, second in self._steps:
             if needs[index]:
                 executable = executable_for(call, {"a": tensors[first], "b": tensors[second]})
-                steps.append((index, executable, first, second))
+                is_master = index == 1 and self._has_masters and executable.is_extensible
+                if is_master and not executable.on_masters:
+                    executable.on_masters = MasterGradient(executable)
+                steps.append((index, executable.on_masters if is_master else executable, first, second))
                 if needs[2] and not own_kernel:  # the executable has a description of the result's gradient
-                    own_kernel = bias_gradient_for(executable.operands[second == 2], self._layout)
+                    info = executable.operands[second == 2]
+                    result_type = MASTER_TYPE if self._has_masters else info.dtype.name
+                    own_kernel = bias_gradient_for(info, self._layout, result_type)
         return steps, own_kernel or self._sum
 
 
@@ -105,10 +124,7 @@ def record(executable: Executable, arrays: dict[str, Tensor], runner: Runner) ->
         raise ProblemError("out= cannot record gradients, but a tensor requires them; omit it, or use torch.no_grad()")
     call, problem = executable.call, executable.problem
     if executable.is_bare:
-        if executable.gradient_rule is None:  # for `winoconv.torch`, a gradient has its tensor's format
-            infos = executable.operands
-            layouts = [call.result_layout and pytorch_layout((info.shape, info.strides)) for info in infos]
-            executable.gradient_rule = GradientRule(call, [info.shape for info in infos], layouts)
+        executable.gradient_rule = executable.gradient_rule or _rule_of(executable, has_masters=False)
         apply = _Convolution.apply if not call.result_layout else _apply  # `winoconv.torch` has seen no `torch.func`
         return apply(arrays["a"], arrays["b"], arrays.get("bias"), (executable, runner))
 
@@ -122,6 +138,20 @@ def record(executable: Executable, arrays: dict[str, Tensor], runner: Runner) ->
         activation=None, scale=1.0,
     )  # fmt: skip
     return torch_fusion.epilogue(problem, layout, record(executable_for(bare, inner), inner, runner), arrays)
+
+
+def on_masters(executable: Executable, runner: Runner) -> Callable[[Tensor, Tensor, Tensor | None], Tensor]:
+    """Runs a bare call that `is_extensible` on a and fp32 parameters, and records it if that is needed."""
+    executable.on_masters = executable.on_masters or (MasterForward(executable), _rule_of(executable, True))
+    how = *executable.on_masters, runner
+    return lambda a, weight, bias: _apply_on_masters(a, weight, bias, how)
+
+
+def _rule_of(executable: Executable, has_masters: bool) -> GradientRule:
+    """For `winoconv.torch`, a gradient has its tensor's format."""
+    call, infos = executable.call, executable.operands
+    layouts = [call.result_layout and pytorch_layout((info.shape, info.strides)) for info in infos]
+    return GradientRule(call, [info.shape for info in infos], layouts, has_masters)
 
 
 class _Convolution(torch.autograd.Function):
@@ -138,4 +168,27 @@ class _Convolution(torch.autograd.Function):
         return *rule((a, b, gradient), context.needs_input_grad, runner if is_watched(gradient, a, b) else None), None
 
 
-_apply = private.unchecked_apply(_Convolution)
+class _OnMasters(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, a: Tensor, master: Tensor, bias: Tensor | None, how: tuple[MasterForward, Any, Any]
+    ) -> Any:
+        y, b = how[0].run(a, master, bias)
+        context.save_for_backward(a if master.requires_grad else None, b if a.requires_grad else None)
+        context.how = how, master
+        return y
+
+    @staticmethod
+    def backward(context: Any, *outputs: Tensor) -> tuple[Tensor | None, ...]:
+        [gradient], (a, b), ((_, rule, runner), master) = outputs, context.saved_tensors, context.how
+        if not is_watched(gradient, a, b):
+            runner = None
+        elif (
+            b is not None and torch.is_grad_enabled()
+        ):  # a second gradient must reach the master, which may have changed
+            values, b = b, master.to(b.dtype)
+            b.detach().copy_(values)
+        return *rule((a, b, gradient), context.needs_input_grad, runner), None
+
+
+_apply, _apply_on_masters = map(private.unchecked_apply, (_Convolution, _OnMasters))

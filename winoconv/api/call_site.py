@@ -45,13 +45,9 @@ class Answer(NamedTuple):
     """One of the plan cache's, for as long as the cache holds it."""
 
     call: Call
-    holds_for: Callable[[Collection[Any]], bool]
+    holds_for: Callable[[Collection[Any]], bool]  # of plain tensors, whose names follow from their number
     executable: Callable[[], Executable | None]
     ran: Ran
-
-    def for_tensors(self, tensors: Collection[Any]) -> Executable | None:
-        """If it holds for these too. They are plain ones, and their names follow from their number."""
-        return self.executable() if self.holds_for(tensors) else None
 
 
 class CallSite:
@@ -63,7 +59,7 @@ class CallSite:
 
     def executable_for(self, call: Call, tensors: Mapping[str, Any]) -> Executable:
         given, answer = tensors.values(), self.answer
-        if answer and call == answer.call and (executable := answer.for_tensors(given)):
+        if answer and call == answer.call and answer.holds_for(given) and (executable := answer.executable()):
             self.latest = answer.ran
             return executable
         executable = plan_cache.executable_for(call, tensors)

@@ -179,7 +179,7 @@ def conv_backward_bias(dy: Array, *, layout: str = "NCHW") -> Array:
     kind, dtype = given.kind, numpy_dtype(dtype_name(given.dtype))
     with kind.selected(), memory_errors_named(kind.executor.device):
         is_recorded = kind.involves_autograd({"a": dy})
-        if not is_recorded and (own_kernel := bias_gradient_for(given, layout)):
+        if not is_recorded and (own_kernel := bias_gradient_for(given, layout, dtype.name)):
             return cast(Array, own_kernel(dy))
         # It is the weight gradient of a 1x1 convolution of one channel of ones.
         ones = kind.scratch(in_layout((batch, 1, *size), layout), dtype)

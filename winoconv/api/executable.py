@@ -2,14 +2,14 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from winoconv.api.arrays.kind import ArrayInfo, ArrayKind, Run
+from winoconv.api.arrays.kind import ArrayInfo, ArrayKind, DType, Run
 from winoconv.api.binding import Binding
 from winoconv.api.call import Call
 from winoconv.backends.executor import Program
-from winoconv.backends.plan import Plan
+from winoconv.backends.plan import Plan, Step
 from winoconv.backends.support.memory import memory_errors_named, out_of_memory
 from winoconv.reference.dtypes import numpy_dtype
 from winoconv.reference.problem import Problem
@@ -54,7 +54,8 @@ class Executable:
         self.operands = infos["a"], infos["b"]
         self._read = [name for name in infos if name != "out"] + ["prepared"] * bool(self.plan.preparation)
         self._run: Run | None = None
-        self.gradient_rule: Any = None  # which `autograd` keeps here
+        self.gradient_rule: Any = None  # which `autograd` keeps here, as it does the next
+        self.on_masters: Any = None
         # Whether it is only a convolution of its filter as it is, perhaps with a bias for each channel.
         self.is_bare = not (call.prepared or problem.prologue or problem.activation) and problem.epilogue.is_plain
         self._shape, self._dtype = problem.result_shape, numpy_dtype(problem.result_dtype)
@@ -66,7 +67,19 @@ class Executable:
         ]
         self._out_order, self._copies_out = binding.orders.get("out"), "out" in binding.copied
         self._result_view = viewed.get("out")
-        self.new_result = kind.allocator(binding.result_shape, self._dtype, binding.result_order)
+        self._result_extents = binding.result_shape, binding.result_order
+        self.new_result = self.result_allocator(self._dtype)
+
+    @property
+    def is_extensible(self) -> bool:
+        """Whether a run is no more than its plan's launches on the arrays as they are, so that others may join them."""
+        is_stock = type(self) is Executable and type(self.programs) is Programs and not self.plan.calls_function
+        is_in_place = self.kind.launches_in_place and not (self._adapted or self.plan.preparation)
+        return is_stock and is_in_place and all(math.prod(each.shape) for each in self.operands)
+
+    def result_allocator(self, dtype: DType) -> Callable[[], Any]:
+        shape, order = self._result_extents
+        return self.kind.allocator(shape, dtype, order)
 
     def run(self, arrays: dict[str, Any]) -> Any:
         """`arrays` holds the user's in their order, then "prepared" if the plan needs it. It is used up."""
@@ -115,6 +128,18 @@ class Executable:
         run(*arrays.values(), result)
         if not in_place:
             kind.copy(result, out)
+
+
+def runner_of(kind: ArrayKind, steps: Sequence[Step], names: Sequence[str], scratch: Mapping[str, int]) -> Run:
+    """For steps that are no problem's plan. It runs whichever device is selected."""
+    with kind.selected():
+        run = kind.runner(kind.executor.load(steps), names, scratch)
+
+    def from_any_device(*arrays: Any) -> None:
+        with kind.selected():
+            run(*arrays)
+
+    return run if kind.is_always_selected else from_any_device
 
 
 def check_room(problem: Problem, kind: ArrayKind) -> None:

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from winoconv.api.arrays import torch_private as private
-from winoconv.api.arrays.kind import ArrayInfo, ArrayKind, Run
+from winoconv.api.arrays.kind import ArrayInfo, Run
 from winoconv.api.arrays.tensors import TORCH, are_aligned, tensor_info
 from winoconv.api.binding import is_packed
 from winoconv.api.call import Call
-from winoconv.backends.plan import Launch, Pointer
+from winoconv.api.executable import runner_of
+from winoconv.backends.plan import Pointer
 from winoconv.reference.problem import Problem, in_layout
 from winoconv.solvers.gpu.passes.concatenate import can_concatenate, concatenation_launches
 from winoconv.solvers.gpu.passes.fusion import Slot, slot_launches
@@ -89,7 +90,7 @@ def _new_staging(call: Call, names: tuple[str, ...], part: Part, *tensors: Tenso
     )
     slot = Slot(Pointer("out", int(target.storage_offset()) * target.itemsize), target.stride(0), target.stride(-1))
     launches, statistics_bytes = slot_launches(problem, slot, x.kind.executor.device)
-    return _runner(x.kind, launches, (*names, "out"), {"staged": statistics_bytes} if statistics_bytes else {})
+    return runner_of(x.kind, launches, (*names, "out"), {"staged": statistics_bytes} if statistics_bytes else {})
 
 
 def _new_concatenation(axis: int, *parts: Tensor) -> Pass:
@@ -99,7 +100,7 @@ def _new_concatenation(axis: int, *parts: Tensor) -> Pass:
     if not (all(info.is_usable and is_packed(info, order) for info in infos) and can_concatenate(rows, row_bytes)):
         return lambda *given: torch.cat(given, axis)
     names = tuple(f"part {index}" for index in range(len(parts)))
-    run = _runner(kind, concatenation_launches(names, rows, row_bytes, kind.executor.device), (*names, "out"), {})
+    run = runner_of(kind, concatenation_launches(names, rows, row_bytes, kind.executor.device), (*names, "out"), {})
     shape = [*parts[0].shape]
     shape[axis] = sum(each.shape[axis] for each in parts)
     return partial(_into_new, run, kind.allocator(tuple(shape), infos[0].dtype, order))
@@ -108,17 +109,6 @@ def _new_concatenation(axis: int, *parts: Tensor) -> Pass:
 def _into_new(run: Run, new_result: Callable[[], Tensor], *tensors: Tensor) -> Tensor:
     run(*tensors, result := new_result())
     return result
-
-
-def _runner(kind: ArrayKind, launches: list[Launch], names: tuple[str, ...], scratch: dict[str, int]) -> Run:
-    with kind.selected():
-        run = kind.runner(kind.executor.load(launches), names, scratch)
-
-    def from_any_device(*tensors: Tensor) -> None:
-        with kind.selected():
-            run(*tensors)
-
-    return run if kind.is_always_selected else from_any_device
 
 
 def _has_whole_rows(target: Tensor) -> bool:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from winoconv.api.arrays import torch_private as private
 from winoconv.api.arrays.tensors import kind_on
-from winoconv.api.autograd import record
 from winoconv.api.call import Call
 from winoconv.api.call_site import Answer
 from winoconv.api.choosing import checked_options
@@ -18,18 +17,16 @@ from winoconv.api.dispatch import LookUp, Prepared
 from winoconv.api.executable import Executable
 from winoconv.backends.compile.zig import CompileError
 from winoconv.backends.settings import snapshot
-from winoconv.reference.errors import OutOfMemoryError
 from winoconv.torch import cold_start
 from winoconv.torch.cold_start import StillCompilingError
 from winoconv.torch.deferral import upsampling
 from winoconv.torch.deferral.scope import Scope
-from winoconv.torch.operators import through_operator
 from winoconv.torch.peer import computed_by_pytorch
+from winoconv.torch.repeat import NO_MEMORY
 from winoconv.torch.route import Route
 from winoconv.torch.spot_check import SpotChecked, StrictlySpotChecked
 
 LEAST_WORKSPACE = 128 << 20
-_NO_MEMORY = (torch.OutOfMemoryError, OutOfMemoryError)
 
 
 class Settings(NamedTuple):
@@ -62,8 +59,8 @@ class OptimizedRoute(Route):
                 return y
             with private.without_functions():
                 if private.are_plain(x, w, bias):
-                    return super().convolve(rank, x, w, bias, self.as_switched(call, w))
-        return super().convolve(rank, x, w, bias, self.as_switched(call, w))
+                    return super().convolve(rank, x, w, bias, call)
+        return super().convolve(rank, x, w, bias, call)
 
     def as_switched(self, call: Call, w: Any) -> Call:
         follows = self.settings.accuracy is None and isinstance(w, Tensor) and w.dtype == torch.float32 and w.is_cuda
@@ -74,28 +71,18 @@ class OptimizedRoute(Route):
     def fused(self, call: Call, names: tuple[str, ...]) -> Callable[..., Tensor]:
         answer: Answer | None = None  # if the last run needed nothing more than that
 
-        def run(*tensors: Tensor) -> Tensor:
+        def run(*tensors: Tensor) -> Any:
             nonlocal answer
-            known, arrays = answer, dict(zip(names, tensors))  # noqa: B905
-            if known is None or (y := self._again(known, arrays)) is None:
-                y, answer = self._run_fused(call, arrays)
+            if (known := answer) and known.holds_for(tensors) and (executable := known.executable()):
+                self.site.latest, self.why_pytorch = known.ran, ""
+                try:
+                    return executable.run(dict(zip(names, tensors)))  # noqa: B905
+                except NO_MEMORY:
+                    pass
+            y, answer = self._run_fused(call, dict(zip(names, tensors, strict=True)))
             return y
 
         return run
-
-    def _again(self, answer: Answer, arrays: dict[str, Tensor]) -> Tensor | None:
-        """The short way, for a run that is like an earlier one in all. None leaves it to the long way."""
-        executable = answer.for_tensors(arrays.values())
-        if not (executable and executable.programs.is_loaded):
-            return None
-        self.site.latest, self.why_pytorch = answer.ran, ""
-        try:
-            if torch.is_grad_enabled() and private.any_requires_grad(*arrays.values()):
-                return record(executable, arrays, through_operator)
-            y: Tensor = executable.run(arrays.copy())
-        except _NO_MEMORY:
-            return None
-        return y
 
     def _run_fused(self, call: Call, arrays: dict[str, Tensor]) -> tuple[Tensor, Answer | None]:
         x, w = arrays["a"], arrays["b"]
@@ -106,13 +93,16 @@ class OptimizedRoute(Route):
             call, prepared = call._replace(prepared=True), self.freezer.prepared
         if not self.refusal:
             try:
-                y, answer = self._run(call, arrays, prepared), self.site.answer
+                y = self._run(call, arrays, prepared)
             except CompileError as error:
                 self.give_up(error)
             else:
-                is_all = arrays["b"] is w and not (self.frozen or self.settings.tune)
-                return y, answer if is_all and answer and answer.call == self._as_set(call, x) else None
+                return y, self._whole_answer(call, arrays) if arrays["b"] is w else None
         return computed_by_pytorch(call, arrays), None
+
+    def _whole_answer(self, call: Call, arrays: dict[str, Tensor]) -> Answer | None:
+        is_ours = not (self.settings.tune or self.why_pytorch)
+        return super()._whole_answer(self._as_set(call, arrays["a"]), arrays) if is_ours else None
 
     def _as_set(self, call: Call, x: Tensor) -> Call:
         if self.settings.workspace_limit is not None:
@@ -122,10 +112,7 @@ class OptimizedRoute(Route):
         return call
 
     def _run(self, call: Call, arrays: dict[str, Tensor], prepared: Prepared | None) -> Tensor:
-        call, self.why_pytorch = self._as_set(call, arrays["a"]), ""
-        answer, is_simple = self.site.answer, not (prepared or self.settings.tune)
-        if is_simple and answer and call == answer.call and (y := self._again(answer, arrays)) is not None:
-            return y
+        call, self.why_pytorch, self._repeat = self._as_set(call, arrays["a"]), "", None
         if self.settings.tune:
             from winoconv.torch.tuning import why_pytorch_wins
 
@@ -141,13 +128,13 @@ class OptimizedRoute(Route):
             try:
                 return super()._run(call, dict(arrays), prepared)
             except StillCompilingError as waiting:
-                with suppress(*_NO_MEMORY):
+                with suppress(*NO_MEMORY):
                     y: Tensor = waiting.executable.new_result().copy_(computed_by_pytorch(call, arrays, once=True))
                     self.why_pytorch = "its kernels were still compiling"
                     return y
                 waiting.executable.programs.load()
                 continue
-            except _NO_MEMORY:
+            except NO_MEMORY:
                 used = self.site.latest.plan.workspace_bytes if self.site.latest else 0
                 if not used or (call.workspace_limit is not None and used > call.workspace_limit):
                     raise

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from winoconv.api.arrays import torch_private as private
 from winoconv.api.call import Call
-from winoconv.api.call_site import CallSite
+from winoconv.api.call_site import Answer, CallSite
 from winoconv.api.dispatch import LookUp, Prepared, dispatch
 from winoconv.api.plan_cache import UnknownProblemError, executable_for
 from winoconv.backends.compile.zig import CompileError
@@ -16,6 +16,7 @@ from winoconv.torch.deferral.placeholder import as_tensors, placeholders_in
 from winoconv.torch.fallback import list_once, note, objection
 from winoconv.torch.frozen import IN_INFERENCE_MODE, Freezer, KeptFilter
 from winoconv.torch.operators import autocast, operands, through_operator, through_operator_channels_last
+from winoconv.torch.repeat import Repeat, repeat_of
 from winoconv.torch.spelling import NAMES, by_pytorch
 
 
@@ -25,6 +26,7 @@ class Route:
     def __init__(self, label: str = "", accuracy: str = "default", strict: bool = False, frozen: bool = False) -> None:
         self.label, self.accuracy, self.strict, self.frozen = label, accuracy, strict, frozen
         self.freezer, self.site = Freezer(), CallSite()
+        self._repeat: Repeat | None = None
         self.refusal: str | None = None  # of a kernel by the compiler, after which the layer stays with PyTorch
         self._look_up: LookUp = self.site.executable_for if label else executable_for  # only a layer repeats one call
 
@@ -38,6 +40,8 @@ class Route:
 
     def convolve(self, rank: int, x: Tensor, w: Tensor, bias: Tensor | None, call: Call) -> Tensor:
         if private.are_plain(x, w, bias):
+            if (repeat := self._repeat) and (y := repeat(call, x, w, bias)) is not None:
+                return y
             try:
                 if not self.refusal:
                     return self._directly(rank, x, w, bias, call)
@@ -49,23 +53,37 @@ class Route:
                 self.give_up(error)
             if self.refusal:
                 return by_pytorch(rank, x, w, bias, call)
-        return self._through_pytorch(rank, x, w, bias, call)
+        return self._through_pytorch(rank, x, w, bias, self.as_switched(call, w))
+
+    def as_switched(self, call: Call, w: Any) -> Call:
+        """The call as PyTorch's switches have it now, for a route that follows them."""
+        return call
 
     def give_up(self, error: CompileError) -> None:
         note(self.label, str(error), self.strict)
-        self.refusal = str(error)
+        self.refusal, self._repeat = str(error), None
 
     def _directly(self, rank: int, x: Tensor, w: Tensor, bias: Tensor | None, call: Call) -> Tensor:
         if x.ndim != rank + 2:
             if x.ndim != rank + 1 or x.layout != torch.strided:
                 raise UnknownProblemError
             return self._directly(rank, x.unsqueeze(0), w, bias, call).squeeze(0)
-        prepared = None
+        switched, prepared, before = self.as_switched(call, w), None, self.site.answer
         if self.frozen and not (torch.is_grad_enabled() and private.any_requires_grad(x, w, bias)) and self.keeps(w):
-            call, prepared = call._replace(prepared=True), self.freezer.prepared
-        if private.is_any_autocast_enabled():
-            x, w, bias = autocast(x, w, bias)
-        return self._run(call, operands(x, w, bias), prepared)
+            switched, prepared = switched._replace(prepared=True), self.freezer.prepared
+        given = operands(x, w, bias)
+        cast = operands(*autocast(x, w, bias)) if private.is_any_autocast_enabled() else given
+        y = self._run(switched, cast.copy(), prepared)
+        if before and before is self._whole_answer(switched, cast):  # so sizes that keep changing pay nothing
+            self._repeat = repeat_of(self.site, before, call, given, cast)
+        return y
+
+    def _whole_answer(self, call: Call, arrays: dict[str, Tensor]) -> Answer | None:
+        """The site's, if running its executable is all that this call has needed."""
+        answer = self.site.answer
+        return (
+            answer if answer and not self.frozen and answer.call == call and answer.holds_for(arrays.values()) else None
+        )
 
     def keeps(self, weight: Tensor) -> bool:
         """Whether a frozen layer's call may use a kept filter."""

@@ -15,18 +15,20 @@ BLOCKS_PER_UNIT = 4
 LONE_BLOCK_VECTORS = 32 * THREADS  # a block sums these in the time that a second launch would take
 
 
-def bias_gradient_plan(batch: int, channels: int, pixels: int, layout: str, dtype: str, device: Device) -> Plan:
+def bias_gradient_plan(
+    batch: int, channels: int, pixels: int, layout: str, dtype: str, out_type: str, device: Device
+) -> Plan:
     """From the packed image "a" to "out"."""
     pixel, channel = (channels, 1) if layout == "NHWC" else (1, pixels)
     rows = Digit(pixels, pixel), Digit(batch, pixels * channels)
     image = Matrix(Pointer("a"), rows, (Digit(channels, channel),)).simplified()
     form = image.form(dtype)
     if batch * pixels <= LONE_BLOCK_VECTORS * (1 if form.along_columns else form.vector):
-        return Plan((*_sums(image, dtype, Pointer("out"), dtype, device)[0],))
+        return Plan((*_sums(image, dtype, Pointer("out"), out_type, device)[0],))
     wide, scratch = sum_type(dtype), Pointer("workspace")
     first, chunks = _sums(image, dtype, scratch, wide, device, in_chunks=True)
     second, _ = _sums(
-        dense(scratch, chunks, channels, channels, True).simplified(), wide, Pointer("out"), dtype, device
+        dense(scratch, chunks, channels, channels, True).simplified(), wide, Pointer("out"), out_type, device
     )
     return Plan((*first, *second), chunks * channels * ITEM_BYTES[wide])
 

@@ -25,6 +25,7 @@ from winoconv.reference.dtypes import OPERAND_TYPES, SHORT_NAMES
 from winoconv.reference.problem import DIRECTIONS, Problem
 from winoconv.solvers.choice.selection import candidates, choose
 from winoconv.solvers.gpu.passes.bias_gradient import bias_gradient_plan
+from winoconv.solvers.gpu.passes.cast import Cast, cast_launches
 from winoconv.solvers.gpu.passes.concatenate import concatenation_launches
 from winoconv.solvers.solver import Options
 
@@ -78,9 +79,10 @@ def variants(arch):
         for launch in plan.launches():
             found[launch.kernel.file][launch.kernel] = None
     for layout, dtype in product(("NCHW", "NHWC"), ("bfloat16", "float64")):
-        for launch in bias_gradient_plan(64, 96, 3136, layout, dtype, GPUS[arch]).launches():
+        for launch in bias_gradient_plan(64, 96, 3136, layout, dtype, dtype, GPUS[arch]).launches():
             found[launch.kernel.file][launch.kernel] = None
-    for launch in concatenation_launches(["a", "b"], 1000, [64, 128], GPUS[arch]):
+    casts = cast_launches([Cast("a", "out", 1001)], "float32", "bfloat16", GPUS[arch])
+    for launch in (*casts, *concatenation_launches(["a", "b"], 1000, [64, 128], GPUS[arch])):
         found[launch.kernel.file][launch.kernel] = None
     return {family: list(kernels) for family, kernels in found.items()}
 

@@ -2,6 +2,8 @@
 
 import copy
 import weakref
+from contextlib import nullcontext
+from itertools import permutations
 
 import pytest
 import torch
@@ -70,7 +72,8 @@ CHANGES = {
 def test_after_a_change_a_layer_runs_what_a_new_one_would(change, layers, executables):
     ours, theirs = layers
     x = torch.randn(2, 4, 6, 6)
-    assert_same_with_gradients(ours, theirs, x)
+    for _ in range(2):
+        assert_same_with_gradients(ours, theirs, x)
     x = CHANGES[change](x, layers)
     runs = []
     for layer in (ours, copy.deepcopy(ours)):  # a copy remembers nothing
@@ -80,27 +83,47 @@ def test_after_a_change_a_layer_runs_what_a_new_one_would(change, layers, execut
     assert runs[0] == runs[1]
 
 
+STATES = {
+    "plain": nullcontext,
+    "no gradients": torch.no_grad,
+    "inference": torch.inference_mode,
+    "bf16": lambda: torch.autocast("cpu", torch.bfloat16),
+    "fp16": lambda: torch.autocast("cpu", torch.float16),
+}
+
+
+@pytest.mark.parametrize(("before", "after"), list(permutations(STATES, 2)))
+def test_a_change_of_pytorchs_state_is_noticed(before, after, layers):
+    x = torch.randn(2, 4, 6, 6)
+    with STATES[before]():
+        layers[0](x), layers[0](x)
+    with STATES[after]():
+        y, expected = (layer(x) for layer in layers)
+    assert y.requires_grad == expected.requires_grad
+    assert_close(y, expected)
+
+
 def test_a_list_that_is_edited_in_place_is_noticed(layers):
     x, padding = torch.randn(2, 4, 6, 6), [1, 1]
     with_attribute("padding", padding)(x, layers)
-    for padding[0] in (1, 1, 2):
+    for padding[0] in (1, 1, 1, 2):
         assert_close(*(layer(x) for layer in layers))
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 def test_a_nested_tensor_after_a_plain_one_gets_pytorchs_error(layers):
     ours, x = layers[0], torch.randn(2, 4, 6, 6)
-    ours(x)
+    ours(x), ours(x)
     with pytest.raises(RuntimeError, match="Nested"):
         ours(torch.nested.nested_tensor([x[0], x[1]]))
 
 
 def test_a_changed_setting_applies_from_the_next_call(layers, executables, monkeypatch):
     x = torch.randn(2, 4, 6, 6)
-    assert_close(*(layer(x) for layer in layers))
+    layers[0](x), layers[0](x)
     monkeypatch.setenv("WINOCONV_DISABLE", "gemm")
     assert_close(*(layer(x) for layer in layers))
-    assert [each().plan.solver == "gemm" for each in executables] == [True, False]
+    assert [each().plan.solver == "gemm" for each in executables] == [True, True, False]
 
 
 def test_a_repeated_call_does_not_ask_the_plan_cache(layers, monkeypatch):

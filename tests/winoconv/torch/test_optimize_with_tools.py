@@ -23,7 +23,8 @@ def test_gradients_are_pytorchs(x, ran):
 @pytest.mark.parametrize("settings", [{}, {"workspace_limit": 1 << 20}])
 def test_a_repeated_training_step_is_right_by_the_short_way(settings, x, monkeypatch):
     ours, theirs = pair(**settings)
-    assert_same_with_gradients(ours, theirs, x)
+    for _ in range(2):
+        assert_same_with_gradients(ours, theirs, x)
     monkeypatch.delattr(route, "dispatch")
     assert_same_with_gradients(ours, theirs, x * 2)
 

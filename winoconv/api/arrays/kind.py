@@ -41,6 +41,11 @@ class ArrayKind:
     def __str__(self) -> str:
         return "a NumPy array"
 
+    @property
+    def launches_in_place(self) -> bool:
+        """Whether a GPU's kernels, real or simulated, get these arrays' own memory."""
+        return self.runs_by_address and self.executor.device.is_gpu and (self.defers_work or not self._is_remote)
+
     def demands_determinism(self) -> bool:
         """Whether the arrays' library has been told to give the same bits on every run."""
         return False

@@ -96,7 +96,9 @@ class GpuTensorKind(TensorKind):
         return torch.cuda.device(self._gpu)
 
     def strided_allocator(self, shape: Shape, strides: Shape, dtype: torch.dtype) -> Callable[[], Tensor]:
-        return partial(self._cuda.empty_strided, shape, strides, dtype)
+        here = partial(self._cuda.empty_strided, shape, strides, dtype)  # on the current device
+        anywhere = super().strided_allocator(shape, strides, dtype)
+        return here if self.is_always_selected else lambda: here() if self.is_selected() else anywhere()
 
     def runner(self, program: GpuProgram, names: Sequence[str], scratch: Mapping[str, int]) -> Run:
         launch, size, gpu = program.by_address(names, scratch), scratch_bytes(scratch), self._gpu
@@ -148,6 +150,12 @@ def tensor_info(tensor: Tensor, kind: TensorKind | None = None) -> ArrayInfo:
     is_usable = address % (ALIGNMENT if kind.defers_work else dtype.itemsize) == 0 and not tensor.is_neg()
     numpy_type = numpy_dtype("int32" if dtype == torch.int32 else dtype_name(dtype))  # int32 is int8's bias and result
     return ArrayInfo(kind, shape, tuple(stride * dtype.itemsize for stride in strides), numpy_type, is_usable, True)
+
+
+def allocator_like(info: ArrayInfo) -> Callable[[], Tensor]:
+    assert isinstance(info.kind, TensorKind)
+    strides = tuple(stride // info.dtype.itemsize for stride in info.strides)
+    return info.kind.strided_allocator(info.shape, strides, getattr(torch, info.dtype.name))
 
 
 def infos_on_the_cpu(tensors: dict[str, Tensor]) -> dict[str, ArrayInfo]:
