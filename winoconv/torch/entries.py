@@ -27,7 +27,7 @@ class Entry:
 
     def __init__(self, route: OptimizedRoute, host_load: float = 1) -> None:
         self.route, self._host_load, self._tapes = route, host_load, Tapes()
-        self._idle: set[Hashable] = set()  # calls that put no convolution off, or met an obstacle, and go unwatched
+        self._idle: set[Hashable] = set()  # calls that had nothing to fuse, or met an obstacle, and go unwatched
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Entry, (self.route, self._host_load)
@@ -47,10 +47,11 @@ class Entry:
         finally:
             restore_function_state()  # Ctrl-C may come while a `Restored` is being entered or left
         agenda = scope.agenda
-        if (agenda.met_obstacle or (sizes and not agenda.has_convolved)) and len(self._idle) < MOST_IDLE_CALLS:
+        has_fused = agenda.has_convolved and agenda.has_chained
+        if (agenda.met_obstacle or (sizes and not has_fused)) and len(self._idle) < MOST_IDLE_CALLS:
             self._idle.add(key)
         elif records:
-            self._tapes.put(key, scope.recorded if agenda.has_convolved else None)
+            self._tapes.put(key, scope.recorded if has_fused else None)
         else:
             self._tapes.count(key, scope.has_followed)
         return result

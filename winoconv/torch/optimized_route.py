@@ -88,7 +88,7 @@ class OptimizedRoute(Route):
         x, w = arrays["a"], arrays["b"]
         if upsampling.pays(call, x, w) and kind_on(x.device).executor.device.is_gpu:
             call, arrays["b"] = upsampling.as_transposed(call, w)
-        call, prepared = _with_modest_workspace(call, x.nbytes.bit_length(), snapshot()), None
+        prepared = None
         if self.frozen and self.keeps(arrays["b"]):
             call, prepared = call._replace(prepared=True), self.freezer.prepared
         if not self.refusal:
@@ -102,17 +102,22 @@ class OptimizedRoute(Route):
 
     def _whole_answer(self, call: Call, arrays: dict[str, Tensor]) -> Answer | None:
         is_ours = not (self.settings.tune or self.why_pytorch)
-        return super()._whole_answer(self._as_set(call, arrays["a"]), arrays) if is_ours else None
+        return super()._whole_answer(self._as_set(call, arrays), arrays) if is_ours else None
 
-    def _as_set(self, call: Call, x: Tensor) -> Call:
+    def _as_set(self, call: Call, arrays: dict[str, Tensor]) -> Call:
+        x = arrays["a"]
         if self.settings.workspace_limit is not None:
             call = call._replace(workspace_limit=self.settings.workspace_limit)
+        elif not (
+            torch.is_grad_enabled() and private.any_requires_grad(*arrays.values())
+        ):  # gradients would inherit it
+            call = _with_modest_workspace(call, x.nbytes.bit_length(), snapshot())
         if _is_untried_gpu(x.get_device()) if x.is_cuda else _is_untried(x.device):
             call = call._replace(executable_type=StrictlySpotChecked if self.strict else SpotChecked)
         return call
 
     def _run(self, call: Call, arrays: dict[str, Tensor], prepared: Prepared | None) -> Tensor:
-        call, self.why_pytorch, self._repeat = self._as_set(call, arrays["a"]), "", None
+        call, self.why_pytorch, self._repeat = self._as_set(call, arrays), "", None
         if self.settings.tune:
             from winoconv.torch.tuning import why_pytorch_wins
 

@@ -186,6 +186,14 @@ def test_a_tape_holds_memory_no_longer_than_the_call_that_made_it(x, monkeypatch
     assert (max(counts[1]), counts[1][-1]) == (2, 0)
 
 
+@pytest.mark.parametrize("is_watched", [False, True])
+def test_a_model_with_nothing_to_fuse_goes_unwatched_after_its_first_call(is_watched, x, departures):
+    between = [] if is_watched else [nn.BatchNorm2d(8), nn.ReLU(inplace=True)]
+    model = optimize(nn.Sequential(nn.Conv2d(8, 8, 3), *between, nn.Conv2d(8, 8, 3)).eval())
+    assert torch.equal(model(x), model(x))
+    assert departures == [None] * is_watched
+
+
 def test_a_program_that_never_repeats_is_seldom_recorded_and_one_that_settles_gets_a_tape(x, monkeypatch, departures):
     middle, recordings, tape = Switched(), [], Recorder.tape
     monkeypatch.setattr(Recorder, "tape", lambda self: recordings.append(None) or tape(self))

@@ -29,6 +29,7 @@ class Agenda:
     """The owner's lock is held around all of it.
 
     Attributes:
+        has_chained: it has put off more than lone convolutions, such as those between batch norms.
         met_obstacle: compiled code or another stream, which later calls would meet too.
         is_aside: it puts nothing off any more.
         handed_out: the storages that foreign code can write to.
@@ -37,7 +38,7 @@ class Agenda:
 
     def __init__(self, owner: Owner, do: Doer, host_load: float) -> None:
         self._load = host_load
-        self.has_convolved = self.met_obstacle = self.is_aside = False
+        self.has_convolved = self.has_chained = self.met_obstacle = self.is_aside = False
         self.handed_out: set[int] = set()
         self.makers: dict[int, Any] = {}
         self._owner, self._do, self._stream, self._small_convolutions = ref(owner), do, own_stream(), 0
@@ -75,6 +76,7 @@ class Agenda:
             node.meta = operands[0].meta
         self._do.begin(func, [*kwargs], values, given.circumstances)
         self._do.adopt(node, given.circumstances)
+        self.has_chained = True
         if is_in_place:
             self._do.note(_overwrite, operands[0], node)
             self._young.append(node.placeholder)
@@ -109,6 +111,7 @@ class Agenda:
         if maker := self.makers.get(origin) if isinstance(origin, int) else origin:
             layer.notes["input"] = f"comes from {_name(maker)}"
         is_foreign, self.has_convolved = are_foreign(given.tensors, self.handed_out), True
+        self.has_chained |= type(given.operands[0]) is Node
         del given
         self._release_memory()
         if is_foreign:

@@ -42,7 +42,7 @@ class Scope(TorchFunctionMode):
         self.recorded: Tape | None = None
         self._functional, self._playback = functional, Playback(tape, self.agenda.handed_out) if tape else None
         self._thread, self._callbacks = threading.get_ident(), private.compile_callbacks()
-        self.agenda.has_convolved = tape is not None
+        self.agenda.has_convolved = self.agenda.has_chained = tape is not None
 
     @staticmethod
     def current() -> "Scope | None":
