@@ -16,6 +16,7 @@ from winoconv.api import autograd
 from winoconv.api.arrays import torch_private as private
 from winoconv.api.binding import pytorch_layout
 from winoconv.api.call import ROLES, Call
+from winoconv.api.gradient_rule import GradientRule
 from winoconv.api.plan_cache import UnknownProblemError, compute
 from winoconv.reference.problem import Problem
 
@@ -170,7 +171,7 @@ def _output_shape(x: Sequence[int], w: Sequence[int], call: Call) -> list[int]:
 def _save(direction: str, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
     a, b, *rest = inputs
     layouts = [pytorch_layout((each.shape, each.stride())) for each in (a, b)]
-    ctx.rule = autograd.GradientRule(call_of(direction, *rest), (a.shape, b.shape), layouts)
+    ctx.rule = GradientRule(call_of(direction, *rest), (a.shape, b.shape), layouts)
     autograd.save(ctx, a, b)
 
 

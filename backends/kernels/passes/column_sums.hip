@@ -1,7 +1,7 @@
 // Adds up each column of a matrix, in a fixed order. With an image's pixels as the rows, that is the bias's gradient.
 //
 // Threads  ROW_LANES x COLUMN_LANES, with neighbours along the memory. Chunks take rows in turn.
-// Writes   sums[chunk][column], of OUT_TYPE.
+// Writes   sums[chunk][column], of OUT_TYPE, after rounding to ROUNDED_TYPE.
 #include "matrix.h"
 
 struct Args {
@@ -44,5 +44,5 @@ KERNEL(1) {
     }
     if (lane > 0 || !exists) return;
     OUT_TYPE* to = static_cast<OUT_TYPE*>(args.sums) + i64(chunk) * args.columns + first_column + my_column;
-    UNROLL for (int e = 0; e < MY_COLUMNS; ++e) to[e] = convert<OUT_TYPE>(cells[0][my_column + e]);
+    UNROLL for (int e = 0; e < MY_COLUMNS; ++e) to[e] = convert<OUT_TYPE>(convert<ROUNDED_TYPE>(cells[0][my_column + e]));
 }

@@ -62,7 +62,7 @@ def test_a_step_needs_no_cast_by_pytorch_and_rounds_as_those_do(place, kind):
     new = copy.deepcopy(ours)  # its first call goes through PyTorch's casts
     expected = torch.autograd.grad(first := forward(new, x), [x, *new.parameters()], dy)
     assert torch.equal(y, first)
-    torch.testing.assert_close(found[:2], expected[:2], rtol=0, atol=0, check_stride=True)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, check_stride=True)
     assert_all_close(step(ours, x), step(theirs, x))
 
 
@@ -75,6 +75,15 @@ def test_only_what_needs_a_gradient_gets_one(place, frozen):
 
     ours, theirs, x = warm(place, make, torch.float32, needs_gradient=frozen != "input")
     assert_all_close(step(ours, x), step(theirs, x))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_inference_reads_the_weights_of_the_day(place, mode):
+    with mode():
+        ours, theirs, x = warm(place, needs_gradient=False)
+        for layer in (ours, theirs):
+            layer.weight.neg_()
+        assert_close(forward(ours, x), forward(theirs, x))
 
 
 def test_second_gradients_reach_a_master_that_has_changed_since(place):

@@ -103,6 +103,29 @@ def test_workspace_and_kept_filters_are_pytorchs_memory(layer, x, transforms):
     assert pool.total_bytes() == pool_bytes
 
 
+@pytest.mark.parametrize("warm_ups", [1, 2, 3])
+def test_a_training_step_under_autocast_is_captured(warm_ups, x):
+    theirs, dtype = nn.Conv2d(64, 8 * warm_ups, 3).cuda(), torch.bfloat16
+    ours, graph, stream = convert(copy.deepcopy(theirs)), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+
+    def gradients(layer):
+        with torch.autocast("cuda", dtype, cache_enabled=False):
+            y = layer(x)
+        return torch.autograd.grad(y, [*layer.parameters()], y)
+
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        for _ in range(warm_ups):
+            gradients(ours)
+    with torch.cuda.graph(graph, stream=stream):
+        found = gradients(ours)
+    for layer in (ours, theirs):
+        layer.weight.data.mul_(-2)
+    graph.replay()
+    for pair in zip(found, gradients(theirs), strict=True):
+        assert_close(*pair, dtype)
+
+
 def test_a_compiled_training_step_is_captured(layer, x):
     theirs = layer.to(memory_format=torch.channels_last)
     ours, x = convert(copy.deepcopy(theirs)), channels_last(x)
