@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from winoconv.api.arrays import torch_private as private
-from winoconv.api.autograd import GradientRule
 from winoconv.api.call import Call
 from winoconv.api.choosing import checked_options
+from winoconv.api.gradient_rule import GradientRule
 from winoconv.api.plan_cache import UnknownProblemError, compute
 from winoconv.torch.fallback import note, objection
 from winoconv.torch.operators import operands, untyped_torch

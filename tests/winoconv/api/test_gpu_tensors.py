@@ -21,7 +21,7 @@ class Cuda:
     def __init__(self, cupy):
         self._cupy, self.stream, self.workspaces, self.allocated_on = cupy, 0, {}, []
         self._dynamo = SimpleNamespace(guards=SimpleNamespace(_empty_strided_cuda=self._empty_strided))
-        self._memory = []
+        self._memory, self.current = [], 0
 
     def tensor(self, values):
         return torch.from_numpy(self._array(values).host)
@@ -36,7 +36,7 @@ class Cuda:
         return self.tensor(np.zeros(like.nbytes, np.int8)).view(dtype).as_strided(shape, strides)
 
     def _cuda_getDevice(self):
-        return 0
+        return self.current
 
     def _cuda_getCurrentRawStream(self, gpu):
         return self.stream
@@ -69,3 +69,16 @@ def test_a_frozen_layer_uses_pytorchs_stream_and_allocator(arch, stand_in, monke
             assert_equal(layer(cuda.tensor(HOST.x)).numpy(), HOST.y)
     assert [stream for _, _, stream in cupy.launched] == [7, 7, 7, 0, 0]
     assert (cuda.allocated_on, cuda.workspaces, waits) == ([7, 0], {}, [7])
+
+
+def test_a_result_is_allocated_on_its_own_gpu_while_another_is_current(stand_in, monkeypatch):
+    cuda = Cuda(stand_in("sm_80"))
+    with monkeypatch.context() as patch:
+        patch.setattr(torch_private, "_core", cuda)
+        patch.setattr(torch.cuda, "device_count", lambda: 2)
+        kind = tensors.GpuTensorKind(0)
+    kind.device = torch.device("meta")  # the stand-in's quick allocator gives CPU tensors
+    allocate = kind.strided_allocator((2, 3), (1, 2), torch.float16)
+    assert allocate().device.type == "cpu"
+    cuda.current = 1
+    assert (allocate().device, allocate().stride()) == (kind.device, (1, 2))
