@@ -35,6 +35,7 @@ _has_transforms: Callable[[], bool] = _core._are_functorch_transforms_active
 TRACING_TENSORS = (FakeTensor, FunctionalTensor)  # they stand for plain ones while PyTorch traces
 PARAMETER_DATA: Any = vars(_core.TensorBase)["data"]
 version: Callable[[Tensor], int] = attrgetter("_version")  # its writes; an inference tensor counts none
+use_count: Callable[[Tensor], int] = _core.TensorBase._use_count  # its holders in C++, of which its object is one
 any_requires_grad: Callable[..., bool] = _core._any_requires_grad
 is_any_autocast_enabled: Callable[[], bool] = _core._is_any_autocast_enabled
 is_tracing: Callable[[], bool] = _core._is_tracing

@@ -5,6 +5,7 @@ from typing import Any
 
 from winoconv.torch.deferral.node import Node
 from winoconv.torch.deferral.placeholder import Placeholder
+from winoconv.torch.deferral.spares import reuse_in
 from winoconv.torch.deferral.straight_code import play_of
 from winoconv.torch.deferral.tape import Tape
 
@@ -15,18 +16,22 @@ class Playback:
     Attributes:
         position: of the next event among `plays`. These advance it and `time`, and work on `places`.
         handed_out: the storages that foreign code can write to.
+        held: by their places, the placeholders that are to serve again.
     """
 
-    __slots__ = ("_notes", "handed_out", "places", "plays", "position", "time")
+    __slots__ = ("_notes", "handed_out", "held", "places", "plays", "position", "time")
 
     def __init__(self, tape: Tape, handed_out: set[int]) -> None:
         if tape.plays is None:  # not while recording, since many calls are never repeated
-            tape.plays = [(event.is_put_off, play_of(event, tape.circumstances)) for event in tape.events]
+            reuse = reuse_in(tape.events)
+            tape.plays = [(event.is_put_off, play_of(event, tape.circumstances, reuse)) for event in tape.events]
         self.plays, self.places, self._notes, self.handed_out = tape.plays, tape.places.copy(), tape.notes, handed_out
         self.position = self.time = 0
+        self.held: dict[int, Placeholder] = {}
 
     def catch_up(self) -> list[Callable[[], Any]]:
         """Gives each placeholder the node that it would have had with no tape. Returns references to them all."""
+        self.held.clear()
         places = self.places
         for time, _, function, arguments, result in self._notes:
             if time >= self.time:

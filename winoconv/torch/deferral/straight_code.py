@@ -14,7 +14,8 @@ from torch.nn import Parameter
 
 from winoconv.api.arrays import torch_private as private
 from winoconv.torch.deferral.circumstances import Circumstances, Restored, are_foreign
-from winoconv.torch.deferral.placeholder import Placeholder, new_placeholder
+from winoconv.torch.deferral.placeholder import Likeness, Placeholder, new_placeholder
+from winoconv.torch.deferral.spares import Reuse, is_let_go
 from winoconv.torch.deferral.tape import DEPARTS, EMPTY, Event, Pattern
 
 # It takes the playback, its owner, and the operation with its details and arguments. If anything is not as it was, it
@@ -26,18 +27,22 @@ _NAMES: dict[str, Any] = {
     "EMPTY": EMPTY,
     "Restored": Restored,
     "are_foreign": are_foreign,
+    "is_let_go": is_let_go,
     "new_placeholder": new_placeholder,
     "ref": ref,
     "without_functions": private.without_functions,
 }
 
 
-def play_of(event: Event, circumstances: Circumstances) -> Play:
+def play_of(event: Event, circumstances: Circumstances, reuse: Reuse) -> Play:
     code = _Code()
     code.require(f"operation == {code.constant(event.operation)} and details == {code.constant(event.details)}")
     tensors = code.match("arguments", event.pattern)
     for place in event.dead:
-        code.require(f"{code.place(place)}() is None")
+        if place in reuse.held:
+            code.require(f"is_let_go(playback.held, places, {code.constant(place)})")
+        else:
+            code.require(f"{code.place(place)}() is None")
     for gauge, reading in zip(event.gauges, event.readings, strict=True):
         code.require(f"{code.constant(gauge)}() == {code.constant(reading)}")
     if tensors or event.steps:
@@ -55,9 +60,7 @@ def play_of(event: Event, circumstances: Circumstances) -> Play:
     code.depth = 1
     code.add("playback.position += 1")
     if event.placeholder:
-        place, likeness = event.placeholder
-        code.add(f"{code.place(place)} = ref(placeholder := new_placeholder(owner, {code.constant(likeness)}))")
-        code.add("return placeholder")
+        code.return_placeholder(*event.placeholder, reuse)
     return code.function()
 
 
@@ -125,6 +128,16 @@ class _Code:
         self.require(f"{self.constant(event.are_alike)}({names})")
         if not event.is_at_once:
             self.require(f"not are_foreign(({names}), playback.handed_out)")
+
+    def return_placeholder(self, place: int, likeness: Likeness, reuse: Reuse) -> None:
+        wanted = self.constant(likeness)
+        self.add(f"placeholder = playback.held.pop({self.constant(reuse.earlier.get(place))}, None)")
+        self.add(f"if placeholder is None: placeholder = new_placeholder(owner, {wanted})")
+        self.add(f"else: placeholder.likeness = {wanted}")
+        self.add(f"{self.place(place)} = ref(placeholder)")
+        if place in reuse.held:
+            self.add(f"playback.held[{self.constant(place)}] = placeholder")
+        self.add("return placeholder")
 
     def function(self) -> Play:
         return partial(_compiled(len(self._constants), "\n".join(self._lines)), *self._constants)
