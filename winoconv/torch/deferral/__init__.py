@@ -8,4 +8,5 @@ patterns.py     norms, activations and padding, however they are spelt
 chains.py       the prologue before a convolution, and the epilogue after it
 evaluation.py   computes nodes: fused where a chain was found, and otherwise by PyTorch
 tape.py         what a call did (recorder.py), which the next like it only repeats (playback.py, straight_code.py)
+spares.py       lets a placeholder serve again while a tape is followed
 """

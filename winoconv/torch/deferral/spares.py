@@ -1,6 +1,6 @@
 """Within a call that follows a tape, a placeholder that the program has let go stands for a later result too.
 
-Making one and ending it would take a sixth of the host's time.
+Making one for each result would add up to a tenth to the host's time.
 """
 
 from collections import defaultdict
