@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -33,6 +34,12 @@ def pytest_collection_modifyitems(items):
     if needing and not has_gpu():
         for item in needing:
             item.add_marker(pytest.mark.skip(reason="needs a GPU and CuPy"))
+
+
+def pytest_collection_finish():
+    """The imports leave so many objects that each full collection would take half a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

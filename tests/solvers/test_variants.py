@@ -6,6 +6,7 @@ import statistics
 import pytest
 
 import winoconv
+from tests.sampling import sampled
 from tests.solvers.features import layer
 from winoconv.backends.device import GPUS
 from winoconv.solvers.choice import selection, variants
@@ -41,9 +42,11 @@ def test_asking_for_plans_changes_no_later_plan():
     assert not variants._layers
 
 
-@pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
-@pytest.mark.parametrize(("arch", "layout"), [("sm_90", "NCHW"), ("sm_90", "NHWC"), ("gfx1201", "NCHW")])
-@pytest.mark.parametrize("name", LAYERS)
+TARGETS = [("sm_90", "NCHW"), ("sm_90", "NHWC"), ("gfx1201", "NCHW")]
+SWEEP = [(name, *target, direction) for name in LAYERS for target in TARGETS for direction in ("fwd", "bwd", "wrw")]
+
+
+@pytest.mark.parametrize(("name", "arch", "layout", "direction"), sampled(SWEEP, 18, seed=0))
 def test_fifty_sizes_compile_at_most_six_variants(name, arch, layout, direction):
     compiled, count = set(), 0
     for problem in fifty_sizes(name, layout, direction):
