@@ -96,9 +96,8 @@ class _OnMasters(torch.autograd.Function):
         [gradient], (a, b), ((_, rule, runner), master) = outputs, context.saved_tensors, context.how
         if not is_watched(gradient, a, b):
             runner = None
-        elif (
-            b is not None and torch.is_grad_enabled()
-        ):  # a second gradient must reach the master, which may have changed
+        elif b is not None and torch.is_grad_enabled():
+            # A second gradient must reach the master, which may have changed.
             values, b = b, master.to(b.dtype)
             b.detach().copy_(values)
         return *rule((a, b, gradient), context.needs_input_grad, runner), None

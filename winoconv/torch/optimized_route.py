@@ -108,9 +108,7 @@ class OptimizedRoute(Route):
         x = arrays["a"]
         if self.settings.workspace_limit is not None:
             call = call._replace(workspace_limit=self.settings.workspace_limit)
-        elif not (
-            torch.is_grad_enabled() and private.any_requires_grad(*arrays.values())
-        ):  # gradients would inherit it
+        elif not private.records_gradients(*arrays.values()):  # gradients would inherit it
             call = _with_modest_workspace(call, x.nbytes.bit_length(), snapshot())
         if _is_untried_gpu(x.get_device()) if x.is_cuda else _is_untried(x.device):
             call = call._replace(executable_type=StrictlySpotChecked if self.strict else SpotChecked)

@@ -28,7 +28,7 @@ def repeat_of(
         return None
     is_same_state, allows_tf32 = private.state_test(), private.allows_tf32()
     known, ran, dtype = answer.executable, answer.ran, cast["a"].dtype
-    records = torch.is_grad_enabled() and private.any_requires_grad(*given.values())
+    records = private.records_gradients(*given.values())
     casts = [given[name] is not cast[name] for name in given]
     has_masters = all(casts[1:]) and executable.is_extensible and _are_masters(given, cast)
     on_masters = autograd.on_masters(executable, through_operator) if has_masters else None

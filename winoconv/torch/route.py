@@ -69,7 +69,7 @@ class Route:
                 raise UnknownProblemError
             return self._directly(rank, x.unsqueeze(0), w, bias, call).squeeze(0)
         switched, prepared, before = self.as_switched(call, w), None, self.site.answer
-        if self.frozen and not (torch.is_grad_enabled() and private.any_requires_grad(x, w, bias)) and self.keeps(w):
+        if self.frozen and not private.records_gradients(x, w, bias) and self.keeps(w):
             switched, prepared = switched._replace(prepared=True), self.freezer.prepared
         given = operands(x, w, bias)
         cast = operands(*autocast(x, w, bias)) if private.is_any_autocast_enabled() else given

@@ -43,7 +43,7 @@ class TensorKind(ArrayKind):
                 "torch.jit.trace and forward-mode differentiation cannot see this call; "
                 "use winoconv.torch.conv2d and its relatives"
             )
-        if torch.is_grad_enabled() and private.any_requires_grad(*arrays.values()):
+        if private.records_gradients(*arrays.values()):
             return True
         if "out" in arrays:
             torch.autograd.graph.increment_version(arrays["out"])

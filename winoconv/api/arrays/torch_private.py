@@ -36,7 +36,6 @@ TRACING_TENSORS = (FakeTensor, FunctionalTensor)  # they stand for plain ones wh
 PARAMETER_DATA: Any = vars(_core.TensorBase)["data"]
 version: Callable[[Tensor], int] = attrgetter("_version")  # its writes; an inference tensor counts none
 use_count: Callable[[Tensor], int] = _core.TensorBase._use_count  # its holders in C++, of which its object is one
-any_requires_grad: Callable[..., bool] = _core._any_requires_grad
 is_any_autocast_enabled: Callable[[], bool] = _core._is_any_autocast_enabled
 is_tracing: Callable[[], bool] = _core._is_tracing
 # What `is_watched` goes by.
@@ -104,6 +103,11 @@ def likeness_test(*tensors: Tensor) -> Callable[..., bool]:
         *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
     ).check
     return test
+
+
+def records_gradients(*tensors: Tensor | None) -> bool:
+    """Whether autograd would record an operation on these."""
+    return torch.is_grad_enabled() and bool(_core._any_requires_grad(*tensors))
 
 
 def state_test() -> Callable[[], bool]:
