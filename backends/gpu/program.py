@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from threading import get_ident
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from winoconv.backends.compile.arguments import pack
 from winoconv.backends.gpu.function import LoadedFunction
@@ -14,9 +15,16 @@ from winoconv.backends.plan import ALIGNMENT, Clear, FunctionCall, Kernel, Launc
 from winoconv.backends.support.integers import round_up
 from winoconv.reference.errors import DeviceError
 
-MOST_BINDINGS = 64  # of one program
+MOST_BINDINGS = 128  # of one program
+RUNS_TO_SETTLE = 4  # at the same addresses; making arguments costs as much as rewriting them several times
 
 _SCRATCH_ALIGNMENT = 256
+
+Value = TypeVar("Value")
+
+
+class MisalignedError(DeviceError):
+    """Nothing was launched. A misaligned access would have taken the process's whole GPU context with it."""
 
 
 def scratch_bytes(scratch: Mapping[str, int]) -> int:
@@ -62,25 +70,11 @@ class GpuProgram:
 
         `lent` is the address of `scratch_bytes(scratch)` bytes, and the others are those of the named buffers.
         """
-        bindings: dict[tuple[int, int], _Binding] = {}
-        steps, recover = self._steps, self._launcher.recover
+        bindings, recover = _Bindings(self._steps, names, scratch), self._launcher.recover
+        settled = bindings.settled.get
 
-        def launch(stream: int, *addresses: int) -> None:
-            binding = bindings.get(key := (stream, get_ident()))
-            if binding is None or addresses != binding.addresses:
-                # A misaligned access would not fail alone: it would take the process's whole GPU context with it.
-                if math.gcd(ALIGNMENT, *addresses) != ALIGNMENT:
-                    odd = next(name for name, at in zip(("scratch", *names), addresses, strict=True) if at % ALIGNMENT)
-                    raise DeviceError(f"buffer {odd!r} does not start at a multiple of {ALIGNMENT} bytes")
-                if binding is None:
-                    if len(bindings) >= MOST_BINDINGS:
-                        bindings.clear()
-                    binding = bindings[key] = _Binding(steps, names, scratch, stream, addresses)
-                binding.addresses = ()  # in case of Ctrl-C
-                for words, word, which, offset in binding.slots:
-                    words[word] = addresses[which] + offset
-                binding.addresses = addresses
-            for queue in binding.queues:
+        def launch(*place: int) -> None:
+            for queue in settled(place) or bindings.queues_at(place):
                 if status := queue():
                     recover(status, queue)
 
@@ -135,19 +129,50 @@ def _load(step: Step, launcher: Launcher, function_of: Callable[[Kernel], Any]) 
     return _LoadedLaunch(step, launcher, function_of(step.kernel))
 
 
-class _Binding:
-    """The steps' arguments, for one stream and one thread. A runtime copies them at the launch, so they are reused.
+_LoadedStep: TypeAlias = _LoadedLaunch | _LoadedClear | LoadedFunction
 
-    Attributes:
-        slots: where the addresses go: in which arguments and word, which of a run's addresses, and its offset.
-        addresses: that they now hold.
+
+class _Bindings:
+    """A model's calls keep meeting the same addresses, which then get arguments of their own that are never rewritten.
+
+    A place is a stream, followed by a run's addresses.
     """
 
-    __slots__ = ("addresses", "queues", "slots")
+    def __init__(self, steps: Sequence[_LoadedStep], names: Sequence[str], scratch: Mapping[str, int]) -> None:
+        self._names, self._new_binding = names, partial(_Binding, steps, names, scratch)
+        self.settled: dict[tuple[int, ...], list[Queue]] = {}
+        self._runs: dict[tuple[int, ...], int] = {}
+        self._rewritten: dict[tuple[int, int], _Binding] = {}  # by stream and thread
+
+    def queues_at(self, place: tuple[int, ...]) -> list[Queue]:
+        stream, addresses = place[0], place[1:]
+        if math.gcd(ALIGNMENT, *addresses) != ALIGNMENT:
+            odd = next(name for name, at in zip(("scratch", *self._names), addresses, strict=True) if at % ALIGNMENT)
+            raise MisalignedError(f"buffer {odd!r} does not start at a multiple of {ALIGNMENT} bytes")
+        runs = self._runs.pop(place, 0) + 1
+        if runs >= RUNS_TO_SETTLE:
+            return _put(self.settled, place, self._new_binding(stream, addresses).queues_at(addresses))
+        _put(self._runs, place, runs)
+        key = stream, get_ident()
+        binding = self._rewritten.get(key) or _put(self._rewritten, key, self._new_binding(stream, addresses))
+        return binding.queues_at(addresses)
+
+
+def _put(bounded: dict[Any, Value], key: Any, value: Value) -> Value:
+    if len(bounded) >= MOST_BINDINGS:
+        bounded.clear()
+    bounded[key] = value
+    return value
+
+
+class _Binding:
+    """The steps' arguments, for one stream. A runtime copies them at the launch, so they can be reused."""
+
+    __slots__ = ("_queues", "_slots")
 
     def __init__(
         self,
-        steps: Sequence[_LoadedLaunch | _LoadedClear | LoadedFunction],
+        steps: Sequence[_LoadedStep],
         names: Sequence[str],
         scratch: Mapping[str, int],
         stream: int,
@@ -157,12 +182,17 @@ class _Binding:
         for name, size in scratch.items():
             places[name], start = (0, start), start + round_up(size, _SCRATCH_ALIGNMENT)
         by_name = {name: addresses[which] + start for name, (which, start) in places.items()}
-        self.addresses: Sequence[int] = ()
-        self.queues: list[Queue] = []
-        self.slots: list[tuple[memoryview, int, int, int]] = []
+        self._queues: list[Queue] = []
+        # Where the addresses go: in which arguments and word, which of a run's addresses, and its offset.
+        self._slots: list[tuple[memoryview, int, int, int]] = []
         for step in steps:
             arguments, queue = step.bind(stream, by_name)
-            self.queues.append(queue)
+            self._queues.append(queue)
             for at, name, offset in step.pointers:
                 which, start = places[name]
-                self.slots.append((memoryview(arguments).cast("Q"), at // ADDRESS_BYTES, which, start + offset))
+                self._slots.append((memoryview(arguments).cast("Q"), at // ADDRESS_BYTES, which, start + offset))
+
+    def queues_at(self, addresses: Sequence[int]) -> list[Queue]:
+        for words, word, which, offset in self._slots:
+            words[word] = addresses[which] + offset
+        return self._queues

@@ -7,6 +7,7 @@ from typing import Any
 
 from winoconv.api.arrays.kind import ArrayInfo
 from winoconv.api.binding import is_packed
+from winoconv.api.executable import producer_of
 from winoconv.reference.dtypes import numpy_dtype
 from winoconv.reference.problem import channels_first, in_layout
 from winoconv.solvers.gpu.passes.bias_gradient import bias_gradient_plan
@@ -15,7 +16,7 @@ from winoconv.solvers.gpu.views.matrix import MOST_INDICES
 
 @lru_cache(maxsize=1024)
 def bias_gradient_for(info: ArrayInfo, layout: str, result_type: str) -> Callable[[Any], Any] | None:
-    """For arrays like this one, while their device is selected. None unless they are packed floats on a GPU."""
+    """For arrays like this one. None unless they are packed floats on a GPU."""
     kind, (batch, channels, *size) = info.kind, channels_first(info.shape, layout)
     axes, pixels = channels_first(tuple(range(len(info.shape))), layout), math.prod(size)
     memory = next((each for each in ("NCHW", "NHWC") if is_packed(info, in_layout(axes, each))), None)
@@ -23,12 +24,5 @@ def bias_gradient_for(info: ArrayInfo, layout: str, result_type: str) -> Callabl
     if not (memory and is_reachable and 0 < batch * pixels <= MOST_INDICES and info.dtype.kind != "i"):
         return None
     plan = bias_gradient_plan(batch, channels, pixels, memory, info.dtype.name, result_type, kind.executor.device)
-    run = kind.runner(kind.executor.load(plan.steps), ("a", "out"), plan.scratch)
     new_result = kind.allocator((channels,), numpy_dtype(result_type), (0,))
-
-    def bias_gradient(dy: Any) -> Any:
-        result = new_result()
-        run(dy, result)
-        return result
-
-    return bias_gradient
+    return producer_of(kind, plan.steps, ("a", "out"), plan.scratch, new_result)

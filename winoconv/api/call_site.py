@@ -1,6 +1,6 @@
 """A shorter way into the plan cache, for a place that makes the same call on tensors again and again."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -20,6 +20,11 @@ class Ran(NamedTuple):
     plan: Plan
 
 
+def conditions() -> Hashable:
+    """What the plan cache's answer depends on, besides a call and its tensors."""
+    return snapshot(), chosen_executor.get(), private.is_deterministic()
+
+
 def likeness_test(earlier: Collection[Any]) -> Callable[[Collection[Any]], bool] | None:
     """Whether the plan cache would give plain tensors the answers that it now gives these; None if it cannot tell.
 
@@ -27,16 +32,10 @@ def likeness_test(earlier: Collection[Any]) -> Callable[[Collection[Any]], bool]
     """
     if not are_aligned(earlier):
         return None
-    are_alike, is_deterministic, executor = (
-        private.likeness_test(*earlier),
-        private.is_deterministic,
-        chosen_executor.get,
-    )
-    conditions = len(earlier), snapshot(), executor(), is_deterministic()
+    count, are_alike, then = len(earlier), private.likeness_test(*earlier), conditions()
 
     def test(tensors: Collection[Any]) -> bool:
-        now = len(tensors), snapshot(), executor(), is_deterministic()
-        return now == conditions and are_alike(*tensors) and are_aligned(tensors)
+        return len(tensors) == count and conditions() == then and are_alike(*tensors) and are_aligned(tensors)
 
     return test
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from winoconv.api.arrays.kind import ArrayInfo, ArrayKind, DType, Run
+from winoconv.api.arrays.kind import ArrayInfo, ArrayKind, DType, Produce, Run
 from winoconv.api.binding import Binding
 from winoconv.api.call import Call
 from winoconv.backends.executor import Program
@@ -33,6 +33,9 @@ class Programs:
         """Runs the steps on packed arrays for these buffers."""
         return self._kind.runner(self._programs()[0], names, self.plan.scratch)
 
+    def producer(self, names: Sequence[str], new_result: Callable[[], Any]) -> Produce:
+        return self._kind.producer(self._programs()[0], names, self.plan.scratch, new_result)
+
     def prepare(self, arrays: dict[str, Any]) -> None:
         self._kind.runner(self._programs()[1], tuple(arrays), {})(*arrays.values())
 
@@ -54,6 +57,8 @@ class Executable:
         self.operands = infos["a"], infos["b"]
         self._read = [name for name in infos if name != "out"] + ["prepared"] * bool(self.plan.preparation)
         self._run: Run | None = None
+        # A shorter way, once it has run on a GPU and if it `is_extensible`. It may raise `MisalignedError`.
+        self.produce: Produce | None = None
         self.gradient_rule: Any = None  # which `autograd` keeps here, as it does the next
         self.on_masters: Any = None
         # Whether it is only a convolution of its filter as it is, perhaps with a bias for each channel.
@@ -108,7 +113,10 @@ class Executable:
         self.programs.prepare(arrays)
 
     def _load(self) -> Run:
-        self._run = self.programs.runner((*self._read, "out"))
+        names = *self._read, "out"
+        self._run = self.programs.runner(names)
+        if self.kind.defers_work and self.is_extensible:
+            self.produce = _from_any_device(self.kind, self.programs.producer(names, self.new_result))
         return self._run
 
     def _adapt(self, arrays: dict[str, Any]) -> None:
@@ -133,13 +141,28 @@ class Executable:
 def runner_of(kind: ArrayKind, steps: Sequence[Step], names: Sequence[str], scratch: Mapping[str, int]) -> Run:
     """For steps that are no problem's plan. It runs whichever device is selected."""
     with kind.selected():
-        run = kind.runner(kind.executor.load(steps), names, scratch)
+        return _from_any_device(kind, kind.runner(kind.executor.load(steps), names, scratch))
 
-    def from_any_device(*arrays: Any) -> None:
+
+def producer_of(
+    kind: ArrayKind,
+    steps: Sequence[Step],
+    names: Sequence[str],
+    scratch: Mapping[str, int],
+    new_result: Callable[[], Any],
+) -> Produce:
+    with kind.selected():
+        return _from_any_device(kind, kind.producer(kind.executor.load(steps), names, scratch, new_result))
+
+
+def _from_any_device(kind: ArrayKind, run: Callable[..., Any]) -> Callable[..., Any]:
+    def selecting(*arrays: Any) -> Any:
+        if kind.is_selected():
+            return run(*arrays)
         with kind.selected():
-            run(*arrays)
+            return run(*arrays)
 
-    return run if kind.is_always_selected else from_any_device
+    return run if kind.is_always_selected else selecting
 
 
 def check_room(problem: Problem, kind: ArrayKind) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from winoconv.api.arrays.tensors import allocator_like
-from winoconv.api.executable import Executable, runner_of
+from winoconv.api.executable import Executable, producer_of
 from winoconv.reference.dtypes import ITEM_BYTES, numpy_dtype
 from winoconv.solvers.gpu.passes.cast import Cast, cast_launches
 
@@ -26,17 +26,14 @@ class MasterForward:
             casts.append(Cast("master bias", "bias", problem.out_channels))
             scratch |= {"bias": problem.out_channels * ITEM_BYTES[problem.dtype]}
         steps = *cast_launches(casts, MASTER_TYPE, problem.dtype, kind.executor.device), *plan.steps
-        self._run = runner_of(kind, steps, ("a", *(each.source for each in casts), "b", "out"), scratch)
-        self._new_weight, self._new_result = allocator_like(b), executable.new_result
+        names = "a", *(each.source for each in casts), "b", "out"
+        self._produce = producer_of(kind, steps, names, scratch, executable.new_result)
+        self._new_weight = allocator_like(b)
 
     def run(self, a: Tensor, master: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
         """The result, and the weight as it was cast."""
-        b, result = self._new_weight(), self._new_result()
-        if bias is None:
-            self._run(a, master, b, result)
-        else:
-            self._run(a, master, bias, b, result)
-        return result, b
+        b = self._new_weight()
+        return self._produce(a, master, b) if bias is None else self._produce(a, master, bias, b), b
 
 
 class MasterGradient:
@@ -47,9 +44,8 @@ class MasterGradient:
         cast = Cast("out", "master", math.prod(problem.result_shape))
         steps = *plan.steps, *cast_launches([cast], problem.dtype, MASTER_TYPE, kind.executor.device)
         scratch = plan.scratch | {"out": cast.elements * ITEM_BYTES[problem.dtype]}
-        self._run = runner_of(kind, steps, ("a", "b", "master"), scratch)
-        self._new_result = executable.result_allocator(numpy_dtype(MASTER_TYPE))
+        new_result = executable.result_allocator(numpy_dtype(MASTER_TYPE))
+        self._produce = producer_of(kind, steps, ("a", "b", "master"), scratch, new_result)
 
     def run(self, arrays: dict[str, Any]) -> Any:
-        self._run(*arrays.values(), result := self._new_result())
-        return result
+        return self._produce(*arrays.values())

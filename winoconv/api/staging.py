@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable, Hashable
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from winoconv.api.arrays import torch_private as private
-from winoconv.api.arrays.kind import ArrayInfo, Run
+from winoconv.api.arrays.kind import ArrayInfo
 from winoconv.api.arrays.tensors import TORCH, are_aligned, tensor_info
 from winoconv.api.binding import is_packed
 from winoconv.api.call import Call
-from winoconv.api.executable import runner_of
+from winoconv.api.executable import producer_of, runner_of
+from winoconv.backends.gpu.program import MisalignedError
 from winoconv.backends.plan import Pointer
 from winoconv.reference.problem import Problem, in_layout
 from winoconv.solvers.gpu.passes.concatenate import can_concatenate, concatenation_launches
@@ -36,33 +36,35 @@ class Part(NamedTuple):
 
 def staging(call: Call, names: tuple[str, ...], part: Part) -> Pass:
     """It takes the arrays of a call that has only a prologue, and then a new tensor with its channels last."""
-    return _Site(_new_staging, call, names, part)
+    return _site(_new_staging, call, names, part)
 
 
 def concatenation(axis: int) -> Pass:
     """It takes images with their channels last, and returns one."""
-    return _Site(_new_concatenation, axis)
+    return _site(_new_concatenation, axis)
 
 
-class _Site:
+def _site(make: Callable[..., Pass], *arguments: Hashable) -> Pass:
     """A pass in one place of a model, which mostly gets tensors like its last ones."""
+    last: tuple[Callable[..., bool], Pass] | None = None
 
-    def __init__(self, make: Callable[..., Pass], *arguments: Hashable) -> None:
-        self._make, self._arguments = make, arguments
-        self._last: tuple[Callable[..., bool], Pass] | None = None
-
-    def __call__(self, *tensors: Tensor) -> Any:
-        last = self._last
-        if last and last[0](*tensors) and are_aligned(tensors):
-            return last[1](*tensors)
-        key = self._make, self._arguments, TORCH.signature(tensors)
-        if (run := _passes.get(key)) is None:
+    def run(*tensors: Tensor) -> Any:
+        nonlocal last
+        if (known := last) and known[0](*tensors):
+            try:
+                return known[1](*tensors)
+            except MisalignedError:
+                pass
+        key = make, arguments, TORCH.signature(tensors)
+        if (found := _passes.get(key)) is None:
             if len(_passes) >= REMEMBERED_PASSES:
                 _passes.clear()
-            run = _passes[key] = self._make(*self._arguments, *tensors)
+            found = _passes[key] = make(*arguments, *tensors)
         if are_aligned(tensors):
-            self._last = private.likeness_test(*tensors), run
-        return run(*tensors)
+            last = private.likeness_test(*tensors), found
+        return found(*tensors)
+
+    return run
 
 
 def _new_staging(call: Call, names: tuple[str, ...], part: Part, *tensors: Tensor) -> Pass:
@@ -100,15 +102,9 @@ def _new_concatenation(axis: int, *parts: Tensor) -> Pass:
     if not (all(info.is_usable and is_packed(info, order) for info in infos) and can_concatenate(rows, row_bytes)):
         return lambda *given: torch.cat(given, axis)
     names = tuple(f"part {index}" for index in range(len(parts)))
-    run = runner_of(kind, concatenation_launches(names, rows, row_bytes, kind.executor.device), (*names, "out"), {})
-    shape = [*parts[0].shape]
+    launches, shape = concatenation_launches(names, rows, row_bytes, kind.executor.device), [*parts[0].shape]
     shape[axis] = sum(each.shape[axis] for each in parts)
-    return partial(_into_new, run, kind.allocator(tuple(shape), infos[0].dtype, order))
-
-
-def _into_new(run: Run, new_result: Callable[[], Tensor], *tensors: Tensor) -> Tensor:
-    run(*tensors, result := new_result())
-    return result
+    return producer_of(kind, launches, (*names, "out"), {}, kind.allocator(tuple(shape), infos[0].dtype, order))
 
 
 def _has_whole_rows(target: Tensor) -> bool:

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from winoconv.api.arrays import torch_private as private
-from winoconv.api.arrays.tensors import kind_on
+from winoconv.api.arrays.tensors import are_aligned, kind_on
 from winoconv.api.call import Call
-from winoconv.api.call_site import Answer
+from winoconv.api.call_site import Answer, conditions
 from winoconv.api.choosing import checked_options
 from winoconv.api.dispatch import LookUp, Prepared
 from winoconv.api.executable import Executable
 from winoconv.backends.compile.zig import CompileError
+from winoconv.backends.gpu.program import MisalignedError
 from winoconv.backends.settings import snapshot
 from winoconv.torch import cold_start
 from winoconv.torch.cold_start import StillCompilingError
@@ -69,17 +70,24 @@ class OptimizedRoute(Route):
         return call
 
     def fused(self, call: Call, names: tuple[str, ...]) -> Callable[..., Tensor]:
-        answer: Answer | None = None  # if the last run needed nothing more than that
+        # If the last run needed nothing more than an answer: that, a test for tensors like its own, and its conditions.
+        last: tuple[Answer, Callable[..., bool], Hashable] | None = None
 
         def run(*tensors: Tensor) -> Any:
-            nonlocal answer
-            if (known := answer) and known.holds_for(tensors) and (executable := known.executable()):
-                self.site.latest, self.why_pytorch = known.ran, ""
-                try:
-                    return executable.run(dict(zip(names, tensors)))  # noqa: B905
-                except NO_MEMORY:
-                    pass
-            y, answer = self._run_fused(call, dict(zip(names, tensors, strict=True)))
+            nonlocal last
+            if known := last:
+                answer, are_alike, then = known
+                if are_alike(*tensors) and conditions() == then and (executable := answer.executable()):
+                    self.site.latest, self.why_pytorch = answer.ran, ""
+                    try:
+                        if executable.produce:
+                            return executable.produce(*tensors)
+                        if are_aligned(tensors):
+                            return executable.run(dict(zip(names, tensors)))  # noqa: B905
+                    except (*NO_MEMORY, MisalignedError):
+                        pass
+            y, found = self._run_fused(call, dict(zip(names, tensors, strict=True)))
+            last = found and (found, private.likeness_test(*tensors), conditions())
             return y
 
         return run

@@ -7,7 +7,7 @@ import pytest
 from tests.solvers import planted
 from winoconv.backends.executors import executor_for
 from winoconv.backends.gpu.launchers import CUPY_LAUNCHERS
-from winoconv.backends.gpu.program import GpuProgram
+from winoconv.backends.gpu.program import MOST_BINDINGS, RUNS_TO_SETTLE, GpuProgram, MisalignedError
 from winoconv.backends.plan import Clear, HostCall, Plan, Pointer
 from winoconv.backends.workload import workload_of
 from winoconv.reference import evaluate
@@ -70,6 +70,28 @@ def test_a_thread_that_overtakes_another_leaves_its_addresses_alone():
     launch = GpuProgram([Clear(Pointer("out"), 4)], None, Overtaken(), None).by_address(["out"], {})
     launch(0, 0, 256)
     assert cleared == [512, 256]
+
+
+def test_recurring_addresses_get_arguments_of_their_own_and_others_share_theirs():
+    cleared, bound = [], []
+
+    class Launcher:
+        recover = None
+
+        def bind_clear(self, address, size, stream):
+            bound.append(stream)
+            return lambda: cleared.append((stream, int.from_bytes(address, "little")))
+
+    launch = GpuProgram([Clear(Pointer("out"), 4)], None, Launcher(), None).by_address(["out"], {})
+    recurring = [(0, 256), (0, 512), (7, 256)] * 3 * RUNS_TO_SETTLE
+    places = [*recurring, *((0, 1024 + 16 * index) for index in range(3 * MOST_BINDINGS)), *recurring]
+    for stream, address in places:
+        launch(stream, 0, address)
+    assert cleared == places
+    assert bound == [0, 7, 0, 0, 7]
+    for _ in range(2 * RUNS_TO_SETTLE):
+        with pytest.raises(MisalignedError, match="'out' does not start"):
+            launch(0, 0, 258)
 
 
 def test_what_cupy_would_launch_wrongly_is_refused(executor, task):

@@ -109,6 +109,32 @@ def test_so_does_a_change_of_pytorchs_state(state, x, departures):
     assert departures[0]
 
 
+def test_so_does_the_switch_for_tf32(x, departures):
+    ours, _ = pair()
+    for allowed in (True, True, False):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed):
+            ours(x)
+    assert [bool(each) for each in departures] == [False, True]
+
+
+@pytest.mark.parametrize("is_revealed_first", [False, True])
+def test_a_pending_convolution_keeps_an_input_that_turns_into_a_tensor(is_revealed_first, x, departures):
+    class Model(nn.Sequential):
+        def forward(self, x):
+            h = self[0](x)
+            g = functional.silu(h)
+            if is_revealed_first:
+                h.permute(0, 2, 3, 1).amax()
+            y = self[1](g)
+            return h.amax() * y.relu()
+
+    theirs = Model(nn.Conv2d(8, 8, 3), nn.Conv2d(8, 8, 1))
+    ours = optimize(copy.deepcopy(theirs))
+    for _ in range(2):
+        assert_close(ours(x), theirs(x))
+    assert departures == [None]
+
+
 def test_autocast_is_followed_with_its_type(x, departures):
     ours, theirs = pair()
     for dtype in (torch.bfloat16, torch.bfloat16, torch.float16):

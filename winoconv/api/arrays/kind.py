@@ -16,6 +16,7 @@ from winoconv.reference.problem import Shape
 
 DType: TypeAlias = np.dtype[Any]
 Run: TypeAlias = Callable[..., None]
+Produce: TypeAlias = Callable[..., Any]
 BYTE = np.dtype(np.int8)
 
 # Where `winoconv.device` sends arrays that lie in the host's memory.
@@ -100,6 +101,18 @@ class ArrayKind:
                 np.copyto(arrays[-1], executor.download(written))
 
         return run
+
+    def producer(
+        self, program: Any, names: Sequence[str], scratch: Mapping[str, int], new_result: Callable[[], Any]
+    ) -> Produce:
+        """A `runner` that makes the last array itself, and returns it."""
+        run = self.runner(program, names, scratch)
+
+        def produce(*arrays: Any) -> Any:
+            run(*arrays, result := new_result())
+            return result
+
+        return produce
 
     def overlap(self, first: Any, second: Any) -> bool:
         """Whether two packed arrays share memory."""

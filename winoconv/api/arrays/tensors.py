@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from winoconv.api.arrays import torch_private as private
-from winoconv.api.arrays.kind import ArrayInfo, ArrayKind, DType, Reader, Run, chosen_executor, inverse
+from winoconv.api.arrays.kind import ArrayInfo, ArrayKind, DType, Produce, Reader, Run, chosen_executor, inverse
 from winoconv.backends.executors import executor_for
 from winoconv.backends.gpu.executor import executor_for_tensors
 from winoconv.backends.gpu.program import GpuProgram, scratch_bytes
@@ -101,10 +101,21 @@ class GpuTensorKind(TensorKind):
         return here if self.is_always_selected else lambda: here() if self.is_selected() else anywhere()
 
     def runner(self, program: GpuProgram, names: Sequence[str], scratch: Mapping[str, int]) -> Run:
+        return self.producer(program, names, scratch, None)
+
+    def producer(
+        self,
+        program: GpuProgram,
+        names: Sequence[str],
+        scratch: Mapping[str, int],
+        new_result: Callable[[], Any] | None,
+    ) -> Produce:
         launch, size, gpu = program.by_address(names, scratch), scratch_bytes(scratch), self._gpu
         current_stream, allocate, free = self._cuda.current_stream, self._cuda.allocate, self._cuda.free
 
-        def run(*tensors: Tensor) -> None:
+        def produce(*tensors: Tensor) -> Tensor:
+            if new_result:
+                tensors += (new_result(),)
             stream = current_stream(gpu)
             lent = size and allocate(size, stream)
             try:
@@ -112,8 +123,9 @@ class GpuTensorKind(TensorKind):
             finally:
                 if lent:  # only later work on this stream can get it
                     free(lent)
+            return tensors[-1]
 
-        return run
+        return produce
 
     def is_capturing(self) -> bool:
         return torch.cuda.is_current_stream_capturing()

@@ -30,11 +30,14 @@ _PLAIN = (Tensor, Parameter)
 _has_deterministic_algorithms: Callable[[], bool] = _core._get_deterministic_algorithms
 _has_deterministic_cudnn: Callable[[], bool] = _core._get_cudnn_deterministic
 _dispatch_modes: Callable[[], int] = _core._len_torch_dispatch_stack
+_function_modes: Callable[[], int] = _core._len_torch_function_stack
+_function_mode_at: Callable[[int], object] = _core._get_function_stack_at
 _has_transforms: Callable[[], bool] = _core._are_functorch_transforms_active
 
 TRACING_TENSORS = (FakeTensor, FunctionalTensor)  # they stand for plain ones while PyTorch traces
 PARAMETER_DATA: Any = vars(_core.TensorBase)["data"]
-version: Callable[[Tensor], int] = attrgetter("_version")  # its writes; an inference tensor counts none
+VERSION = "_version"  # a tensor's writes; an inference tensor counts none
+version: Callable[[Tensor], int] = attrgetter(VERSION)
 use_count: Callable[[Tensor], int] = _core.TensorBase._use_count  # its holders in C++, of which its object is one
 is_any_autocast_enabled: Callable[[], bool] = _core._is_any_autocast_enabled
 is_tracing: Callable[[], bool] = _core._is_tracing
@@ -161,15 +164,17 @@ def allows_tf32() -> bool:
 
 def function_mode(kind: type[Mode]) -> Mode | None:
     """The outermost of this class."""
-    for index in range(_core._len_torch_function_stack()):
-        if type(mode := _core._get_function_stack_at(index)) is kind:
+    index, count = 0, _function_modes()
+    while index < count:
+        if type(mode := _function_mode_at(index)) is kind:
             return mode
+        index += 1
     return None
 
 
 def innermost_function_mode() -> object:
-    count = _core._len_torch_function_stack()
-    return _core._get_function_stack_at(count - 1) if count else None
+    count = _function_modes()
+    return _function_mode_at(count - 1) if count else None
 
 
 def function_state_restorer() -> Callable[[], object]:

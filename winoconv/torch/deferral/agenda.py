@@ -8,6 +8,7 @@ from weakref import ref
 import torch
 from torch import Tensor
 
+from winoconv.api.arrays import torch_private as private
 from winoconv.api.call import Call
 from winoconv.torch.deferral import chains, convolution, evaluation, rules
 from winoconv.torch.deferral.arguments import ON_ANOTHER_STREAM, Arguments, own_stream
@@ -57,15 +58,14 @@ class Agenda:
     def put_off(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
         if not (args and (has_large(args, self._load) or rules.is_guard(func, args))):
             return None
-        values = (*args, *kwargs.values())
-        given = Arguments(values, self._owner(), self._stream)
+        given = Arguments((*args, *kwargs.values()), self._owner(), self._stream)
         if given.objection is not None or not given.circumstances or are_foreign(given.tensors, self.handed_out):
             return None
         operands = given.operands
         node = rules.apply(func, operands[: len(args)], dict(zip(kwargs, operands[len(args) :], strict=True)))
         is_unchanged, is_in_place = node is operands[0], func in rules.IN_PLACE or kwargs.get("inplace")
         if is_unchanged:
-            self._do.begin(func, [*kwargs], values, given.circumstances)
+            self._do.begin(func, kwargs, args, given.circumstances)
             unchanged: Tensor = args[0]
             return unchanged
         if not isinstance(node, Node) or node.depth > DEEPEST_CHAIN:
@@ -74,7 +74,7 @@ class Agenda:
             if not _can_overwrite(operands[0], node):
                 return None
             node.meta = operands[0].meta
-        self._do.begin(func, [*kwargs], values, given.circumstances)
+        self._do.begin(func, kwargs, args, given.circumstances)
         self._do.adopt(node, given.circumstances)
         self.has_chained = True
         if is_in_place:
@@ -90,7 +90,7 @@ class Agenda:
         layer.fused_before, layer.notes = (), {"input": given.objection or ""}
         within, geometry = given.circumstances, None
         if given.objection is None and within:
-            geometry = convolution.geometry_of(rank, call, *given.operands)
+            geometry = convolution.geometry_of(rank, layer.as_switched(call, w), *given.operands)
         if geometry and within:
             size = max(given.operands[0].shape.numel(), math.prod(geometry.result_shape)) * geometry.dtype.itemsize
             if not is_large(size, within.device, self._load):
@@ -105,6 +105,8 @@ class Agenda:
             self.turn(found)
             return None
         self._do.begin(layer, (rank, call), (x, w, bias), within)
+        if w.dtype == torch.float32:
+            self._do.depends_on(private.allows_tf32)
         with Restored(within):
             node, origin = convolution.new_node(self._do, within, layer, geometry, *given.operands)
         self._do.reported(layer)

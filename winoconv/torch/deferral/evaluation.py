@@ -32,7 +32,7 @@ class Layer(Protocol):
     notes: dict[str, str]
 
     def as_switched(self, call: Call, w: Any) -> Call:
-        """The call as PyTorch's switches have it now."""
+        """The call as PyTorch's switch for TF32 has it now."""
 
     def fused(self, call: Call, names: tuple[str, ...]) -> Callable[..., Tensor]:
         """It runs the call on these arrays, which always have the same shapes."""
@@ -109,8 +109,9 @@ def _apart(value: Tensor, source: Tensor) -> Tensor:
 
 
 def _laid_out(value: Tensor, strides: tuple[int, ...]) -> Tensor:
+    """A new object, since a placeholder will take it over while a pending convolution may still hold `value`."""
     if value.stride() == strides:
-        return value
+        return value.detach()
     if any(size > 1 and own != wanted for size, own, wanted in zip(value.shape, value.stride(), strides, strict=True)):
         return _copied(value, strides)
     # PyTorch also tells layouts apart by axes of size 1. Without `data`, pending readers would take this for a write.
@@ -131,13 +132,13 @@ def origin_of(source: Operand) -> str | int | None:
 def prologue_arguments(do: Doer, before: Before, are_kept: bool) -> tuple[Call, dict[str, Tensor]]:
     """A call that has only these steps, and their arrays with "a" first.
 
-    Those that `are_kept` in a node are no other node's value, whose object is taken over when that is revealed.
+    Those that `are_kept` in a node are no revealed value, whose object a placeholder takes over.
     """
     _check(do, before.nodes)
     x = value_of(do, before.source, for_convolution=True)
     if before.axes != tuple(range(x.ndim)):
         x = do(Tensor.permute, x, before.axes)
-    elif are_kept and type(before.source) is Node:
+    elif are_kept and type(before.source) is Node and before.source.base().is_revealed:
         x = do(Tensor.detach, x)
     arrays, norm, channels = {"a": x}, before.norm and before.norm.norm, x.shape[1]
     if norm:
@@ -277,10 +278,10 @@ def _is_on_gpu(node: Node) -> bool:
 def _check(do: Doer, nodes: Iterable[Node]) -> None:
     for node in nodes:
         if node.versions:
-            do(_check_versions, node.op, node.versions, *node.counting_tensors())
+            do(check_versions, node.op, node.versions, *node.counting_tensors())
 
 
-def _check_versions(op: str, versions: list[int], *tensors: Tensor) -> None:
+def check_versions(op: str, versions: list[int], *tensors: Tensor) -> None:
     if private.versions_of(*tensors) != versions:
         raise Error(
             f"an input of a pending {op} was overwritten by another thread, TorchScript or compiled code, "

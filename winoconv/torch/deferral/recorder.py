@@ -13,7 +13,7 @@ from winoconv.api.arrays import torch_private as private
 from winoconv.torch.deferral.circumstances import Circumstances, gauges, is_bare, present
 from winoconv.torch.deferral.node import Node, nothing
 from winoconv.torch.deferral.placeholder import Placeholder
-from winoconv.torch.deferral.tape import EMPTY, MOST_EVENTS, Event, Pattern, Step, Tape
+from winoconv.torch.deferral.tape import EMPTY, MOST_EVENTS, Event, Keywords, Pattern, Step, Tape
 
 _CONSTANTS = (int, float, bool, str, type(None), type(...), torch.Size, torch.dtype, torch.device, torch.memory_format)
 
@@ -41,7 +41,13 @@ class Doer:
             node.versions = self(private.versions_of, *tensors)
 
     def begin(self, operation: Any, details: Any, arguments: Sequence[Any], within: Circumstances | None) -> None:
-        """An event. If it runs now, `arguments` are only its placeholders, and it is not `within` any circumstances."""
+        """An event. If it runs now, `arguments` are only its placeholders, and it is not `within` any circumstances.
+
+        The `details` of a function that is put off are its keywords.
+        """
+
+    def depends_on(self, gauge: Callable[[], Any]) -> None:
+        """The event, besides what all depend on."""
 
     def made(self, placeholder: Placeholder) -> None:
         """The event's result."""
@@ -104,6 +110,8 @@ class Recorder(Doer):
         self._end_event()
         self._release(self._let_go)
         tensors: list[Tensor] = []
+        if type(details) is dict:
+            details, arguments = Keywords(details), (*arguments, *details.values())
         event = Event(operation, details, self._pattern(arguments, tensors), within is not None, dead=(*self._dead,))
         self._events.append(event)
         self._dead, self._let_go = [], []
@@ -116,6 +124,10 @@ class Recorder(Doer):
             event.readings, event.is_bare = [gauge() for gauge in event.gauges], is_bare()
             if (within or present(first.device)) != first:
                 self._elsewhere.append(event)
+
+    def depends_on(self, gauge: Callable[[], Any]) -> None:
+        self._events[-1].gauges += (gauge,)
+        self._events[-1].readings.append(gauge())
 
     def made(self, placeholder: Placeholder) -> None:
         reference = placeholder.node.placeholder

@@ -75,45 +75,51 @@ class Scope(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling() or self.agenda.is_aside:
             return func(*args, **kwargs)
-        if func in QUESTIONS:
+        if func in rules.RULES:
+            with self.lock:
+                if not (playback := self._playback):
+                    result = self.agenda.put_off(func, args, kwargs)
+                elif not playback.puts_off[playback.position]:
+                    result = None
+                elif (result := self._play(playback, func, kwargs, args)) is DEPARTS:
+                    result = self.agenda.put_off(func, args, kwargs)
+                elif result is None:
+                    result = args[0]
+        elif func in QUESTIONS:
             if type(args[0]) is Placeholder and (likeness := getattr(args[0], "likeness", None)):  # see `Owner.lock`
                 args = (likeness.on_device if func in DEVICE_QUESTIONS else likeness.meta, *args[1:])
             return func(*args, **kwargs)
-        result = None
-        if func in rules.RULES:
-            result = self._put_off(func, args, kwargs)
         elif func in FUNCTIONS:
             result = self.convolve(self._functional, *functional_call(self._functional.accuracy, func, args, kwargs))
+        else:
+            result = None
         return self._run_now(func, args, kwargs) if result is None else result
-
-    def _put_off(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
-        with self.lock:
-            if playback := self._playback:
-                if not playback.plays[playback.position][0]:
-                    return None
-                if (result := self._play(playback, func, [*kwargs], (*args, *kwargs.values()))) is not DEPARTS:
-                    return args[0] if result is None else result
-            return self.agenda.put_off(func, args, kwargs)
 
     def convolve(self, layer: Layer, rank: int, x: Any, w: Any, bias: Any, call: Call) -> Tensor | None:
         """None if it is to run now."""
-        are_tensors = isinstance(x, Tensor) and isinstance(w, Tensor) and (bias is None or isinstance(bias, Tensor))
-        if self.agenda.is_aside or not are_tensors:
+        if self.agenda.is_aside:
             return None
-        with self.lock, private.without_functions():
-            if type(w) is Placeholder or type(bias) is Placeholder:
-                self._before_running(torch.convolution, (w, bias), may_write=False)
+        try:
+            hash(call)
+        except TypeError:  # the program may go on to change a list
             try:
-                call = _hashable(layer.as_switched(call, w))
+                call = call.frozen()
             except ProblemError:
                 return None
+        with self.lock:
+            if type(w) is Placeholder or type(bias) is Placeholder:
+                with private.without_functions():
+                    self._before_running(torch.convolution, (w, bias), may_write=False)
             if playback := self._playback:
-                if not playback.plays[playback.position][0]:
+                if not playback.puts_off[playback.position]:
                     if self._follows(layer, None, placeholders_in((x, w, bias))):
                         return None
                 elif (result := self._play(playback, layer, (rank, call), (x, w, bias))) is not DEPARTS:
                     return result
-            return self.agenda.convolve(layer, rank, x, w, bias, call)
+            if not (isinstance(x, Tensor) and isinstance(w, Tensor) and (bias is None or isinstance(bias, Tensor))):
+                return None
+            with private.without_functions():
+                return self.agenda.convolve(layer, rank, x, w, bias, call)
 
     def _run_now(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         may_write = func not in ONLY_READ or bool(kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None))
@@ -145,7 +151,7 @@ class Scope(TorchFunctionMode):
         """The next event's placeholder, if it makes one. With DEPARTS or an error, it has left the tape."""
         result: Tensor | None = DEPARTS
         try:
-            result = playback.plays[playback.position][1](playback, self, operation, details, arguments)
+            result = playback.plays[playback.position](playback, self, operation, details, arguments)
         finally:
             if result is DEPARTS:
                 self.leave_tapes()
@@ -181,12 +187,3 @@ class Scope(TorchFunctionMode):
         with self.lock:
             self.leave_tapes()
             self.agenda.turn([placeholder])
-
-
-def _hashable(call: Call) -> Call:
-    """The program may go on to change a list."""
-    try:
-        hash(call)
-    except TypeError:
-        return call.frozen()
-    return call

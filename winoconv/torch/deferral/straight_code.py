@@ -4,8 +4,9 @@ All that is particular to one event is a constant, so a model has a few dozen so
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from types import FunctionType
 from typing import Any, TypeAlias
 from weakref import ref
 
@@ -14,9 +15,10 @@ from torch.nn import Parameter
 
 from winoconv.api.arrays import torch_private as private
 from winoconv.torch.deferral.circumstances import Circumstances, Restored, are_foreign
+from winoconv.torch.deferral.evaluation import check_versions
 from winoconv.torch.deferral.placeholder import Likeness, Placeholder, new_placeholder
 from winoconv.torch.deferral.spares import Reuse, is_let_go
-from winoconv.torch.deferral.tape import DEPARTS, EMPTY, Event, Pattern
+from winoconv.torch.deferral.tape import DEPARTS, EMPTY, Event, Keywords, Pattern, Step
 
 # It takes the playback, its owner, and the operation with its details and arguments. If anything is not as it was, it
 # returns DEPARTS. Otherwise it takes the steps, and returns the placeholder, if the event makes one.
@@ -36,15 +38,14 @@ _NAMES: dict[str, Any] = {
 
 def play_of(event: Event, circumstances: Circumstances, reuse: Reuse) -> Play:
     code = _Code()
-    code.require(f"operation == {code.constant(event.operation)} and details == {code.constant(event.details)}")
-    tensors = code.match("arguments", event.pattern)
+    tensors = code.match_operation(event)
     for place in event.dead:
         if place in reuse.held:
             code.require(f"is_let_go(playback.held, places, {code.constant(place)})")
         else:
             code.require(f"{code.place(place)}() is None")
     for gauge, reading in zip(event.gauges, event.readings, strict=True):
-        code.require(f"{code.constant(gauge)}() == {code.constant(reading)}")
+        code.require(f"{code.shared(gauge)}() {code.equals(reading)}")
     if tensors or event.steps:
         code.enter("without_functions()")
     if tensors:
@@ -54,8 +55,7 @@ def play_of(event: Event, circumstances: Circumstances, reuse: Reuse) -> Play:
     if event.steps and not event.is_bare:
         code.enter(f"Restored({code.constant(circumstances)})")
     for step in event.steps:
-        code.advance(step.time, step.dropped)
-        code.add(f"{code.place(step.result)} = {code.constant(step.function)}({code.places(step.arguments)})")
+        code.take(step)
     code.advance(event.end, event.dropped_at_end)
     code.depth = 1
     code.add("playback.position += 1")
@@ -69,16 +69,27 @@ class _Code:
         self.depth = 1
         self._lines = [" places = playback.places"]
         self._constants: list[Any] = []
+        self._shared: dict[Hashable, str] = {}
+        self._places: dict[int, str] = {}
 
     def constant(self, value: Any) -> str:
         self._constants.append(value)
         return f"c{len(self._constants) - 1}"
 
-    def place(self, place: int) -> str:
-        return f"places[{self.constant(place)}]"
+    def shared(self, value: Hashable) -> str:
+        """For what many events have in common. Unlike a constant, it adds nothing to the time of entering a play."""
+        return self._shared.setdefault(value, f"s{len(self._shared)}")
 
-    def places(self, places: Sequence[int]) -> str:
-        return ", ".join(map(self.place, places))
+    def equals(self, value: Any) -> str:
+        return f"is {value}" if value is None or type(value) is bool else f"== {self.constant(value)}"
+
+    def number_of(self, place: int) -> str:
+        if place not in self._places:
+            self._places[place] = self.constant(place)
+        return self._places[place]
+
+    def place(self, place: int) -> str:
+        return f"places[{self.number_of(place)}]"
 
     def add(self, line: str) -> None:
         self._lines.append(" " * self.depth + line)
@@ -92,28 +103,50 @@ class _Code:
 
     def advance(self, time: int, dropped: Sequence[int]) -> None:
         self.add(f"playback.time = {self.constant(time)}")
-        for place in dropped:
-            self.add(f"{self.place(place)} = EMPTY")
+        if dropped:
+            self.add(f"{' = '.join(map(self.place, dropped))} = EMPTY")
 
-    def match(self, sequence: str, pattern: Pattern) -> list[tuple[str, int]]:
+    def take(self, step: Step) -> None:
+        self.advance(step.time, step.dropped)
+        arguments = [*map(self.place, step.arguments)]
+        if step.function is private.versions_of:
+            self.add(f"{self.place(step.result)} = {_versions(arguments)}")
+        elif step.function is check_versions:
+            differ = f"{_versions(arguments[2:])} != {arguments[1]}"
+            self.add(f"if {differ}: {self.shared(check_versions)}({', '.join(arguments)})")
+        else:
+            self.add(f"{self.place(step.result)} = {self.constant(step.function)}({', '.join(arguments)})")
+
+    def match_operation(self, event: Event) -> list[tuple[str, int]]:
         """Returns the variables that hold tensors, with the pattern's places for them."""
+        self.require(f"operation {self.equals(event.operation)}")
+        if type(event.details) is not Keywords:
+            self.require(f"details {self.equals(event.details)}")
+        elif event.details:
+            self.require(f"tuple(details) == {self.shared(tuple(event.details))}")
+            self.add("arguments = *arguments, *details.values()")
+        else:
+            self.require("not details")
+        return self._match("arguments", event.pattern)
+
+    def _match(self, sequence: str, pattern: Pattern) -> list[tuple[str, int]]:
         names, tensors = [f"v{len(self._lines)}_{index}" for index in range(len(pattern))], []
         self.require(f"len({sequence}) == {len(pattern)}")
         self.add(f"[{', '.join(names)}] = {sequence}")
         for name, (kind, datum) in zip(names, pattern, strict=True):
-            self.require(f"type({name}) is {self.constant(kind)}")
+            self.require(f"type({name}) is {self.shared(kind)}")
             if kind is Placeholder:
                 self.require(f"{name} is {self.place(datum)}()")
             elif kind is Tensor or kind is Parameter:
                 tensors.append((name, datum))
             elif kind is list or kind is tuple:
-                tensors += self.match(name, datum)
+                tensors += self._match(name, datum)
             elif kind is slice:
-                tensors += self.match(f"({name}.start, {name}.stop, {name}.step)", datum)
+                tensors += self._match(f"({name}.start, {name}.stop, {name}.step)", datum)
             elif kind is float and (datum == 0 or math.isnan(datum)):
                 self.require(f"{name}.hex() == {self.constant(datum.hex())}")
             else:
-                self.require(f"{name} == {self.constant(datum)}")
+                self.require(f"{name} {self.equals(datum)}")
         return tensors
 
     def check_tensors(self, event: Event, tensors: list[tuple[str, int]]) -> None:
@@ -136,16 +169,22 @@ class _Code:
         self.add(f"else: placeholder.likeness = {wanted}")
         self.add(f"{self.place(place)} = ref(placeholder)")
         if place in reuse.held:
-            self.add(f"playback.held[{self.constant(place)}] = placeholder")
+            self.add(f"playback.held[{self.number_of(place)}] = placeholder")
         self.add("return placeholder")
 
     def function(self) -> Play:
-        return partial(_compiled(len(self._constants), "\n".join(self._lines)), *self._constants)
+        """Python passes defaults faster than any other constants."""
+        like = _compiled(len(self._constants), tuple(self._shared), "\n".join(self._lines))
+        return FunctionType(like.__code__, like.__globals__, argdefs=tuple(self._constants))
+
+
+def _versions(tensors: Sequence[str]) -> str:
+    return f"[{', '.join(f'{each}.{private.VERSION}' for each in tensors)}]"
 
 
 @lru_cache(maxsize=1024)
-def _compiled(constants: int, body: str) -> Callable[..., Any]:
-    names, leading = dict(_NAMES), "".join(f"c{index}, " for index in range(constants))
-    exec(f"def play({leading}playback, owner, operation, details, arguments):\n{body}", names)
-    play: Callable[..., Any] = names["play"]
-    return play
+def _compiled(constants: int, shared: tuple[Hashable, ...], body: str) -> Any:
+    names = _NAMES | {f"s{index}": value for index, value in enumerate(shared)}
+    trailing = "".join(f", c{index}" for index in range(constants))
+    exec(f"def play(playback, owner, operation, details, arguments{trailing}):\n{body}", names)
+    return names["play"]

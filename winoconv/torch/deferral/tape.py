@@ -21,6 +21,10 @@ DEPARTS = torch.empty(0, device="meta")  # the answer of an event that finds som
 Pattern: TypeAlias = tuple[tuple[Any, Any], ...]
 
 
+class Keywords(tuple[str, ...]):
+    """Their names. Their values follow the other arguments in an event's pattern."""
+
+
 class Step(NamedTuple):
     time: int  # steps and notes count it together
     dropped: tuple[int, ...]  # the places that are emptied before it, so that their memory can go
@@ -35,7 +39,7 @@ class Event:
 
     Attributes:
         operation: a convolution's layer, or PyTorch's function if it is put off.
-        details: a convolution's call, the names of keywords, or whether it may write.
+        details: a convolution's call, a function's `Keywords`, or whether it may write.
         pattern: of all its arguments if it is put off, and else of the placeholders among them.
         gauges: of PyTorch's state, where that matters. They gave `readings`.
         are_alike: tests its arguments that are tensors.
@@ -68,14 +72,14 @@ class Tape:
     Attributes:
         places: as a call begins: the constants, and `EMPTY`. The first is for results that nothing reads.
         notes: the steps that only make and change nodes. A call needs them only if it departs from the tape.
-        plays: once it has been followed: for each event, whether it is put off, and its function.
+        plays: once it has been followed: for each event its function, and whether it is put off.
     """
 
     circumstances: Circumstances
     places: list[Any]
     events: list[Event]
     notes: list[Step]
-    plays: list[tuple[bool, Callable[..., torch.Tensor | None]]] | None = None
+    plays: tuple[list[Callable[..., torch.Tensor | None]], list[bool]] | None = None
 
 
 @dataclass(slots=True)
