@@ -25,10 +25,13 @@ class Candidate(NamedTuple):
 class Request:
     """Reduces a problem to a task, completes the plans made for that, and asks no solver the same thing twice."""
 
-    def __init__(self, problem: Problem, device: Device, options: Options, any_size: bool = False) -> None:
+    def __init__(
+        self, problem: Problem, device: Device, options: Options, any_size: bool = False, every_config: bool = False
+    ) -> None:
         options = replace(options, accuracy=options.accuracy_for(problem.dtype))
         self.problem, self.device, self.options = problem, device, options
-        self.any_size, self._unfused = any_size, Singletons(self._make_unfused)
+        self.any_size, self.every_config = any_size, every_config
+        self._unfused = Singletons(self._make_unfused)
         self._whole = whole = workload_of(problem)
         self._has_prologue = problem.prologue is not None
         self.task = self._unfused["any layout", True, True].task
@@ -83,7 +86,7 @@ class Request:
         return self._unfused[reads, solver.fuses(self._whole.epilogue, self.device), solver.adds_bias]
 
     def _make_unfused(self, wants: tuple[str, bool, bool]) -> Unfused:
-        return Unfused(self.problem, self.device, self.options, *wants, self.any_size)
+        return Unfused(self.problem, self.device, self.options, *wants, self.any_size, self.every_config)
 
     def _planner(self, solver: Solver) -> Planner[Any]:
         planner = solver.planner(self.device)

@@ -38,6 +38,7 @@ class Task:
     options: Options
     reserved: int = 0  # bytes at the start of the workspace that a wrapper has taken
     is_transposed: bool = False  # a prologue has given the image channels last and padded groups, as a wrapper asked
+    every_config: bool = False  # also those that are unlikely to win, since their kernels may have been compiled
     origin: Problem | None = field(default=None, compare=False)  # see `problem`; a wrapper's inner task has none
     notes: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 

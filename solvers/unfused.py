@@ -31,6 +31,7 @@ class Unfused:
         fuses: bool,
         adds_bias: bool,
         any_size: bool,
+        every_config: bool,
     ) -> None:
         self._problem, self._device = problem, device
         rest = problem.after_prologue()
@@ -48,7 +49,7 @@ class Unfused:
             work, rest = replace(work, epilogue=work.epilogue.with_steps(own)), replace(rest.bare(), bias=own.bias)
         work = (work.for_any_size() if any_size else work).without_dead_taps()
         work = work if work.batch else replace(work, batch=1)
-        self.task = Task(work, device, options, is_transposed=is_transposed, origin=rest)
+        self.task = Task(work, device, options, is_transposed=is_transposed, every_config=every_config, origin=rest)
 
     def objections(self) -> list[str]:
         pixels = math.prod(self._staging.size) if self._staging and self._device.is_gpu else 0

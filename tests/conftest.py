@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from winoconv.backends.executors import has_gpu
-from winoconv.solvers.choice import variants
+from winoconv.solvers.choice import sparing, variants
 
 settings.register_profile(
     "quick",
@@ -96,6 +96,7 @@ def cupy(request):
 def own_database(monkeypatch, tmp_path_factory):
     """Tests share compiled kernels, but not what one of them has measured or planned."""
     variants._layers.clear()
+    sparing.stocks.clear()
     file = tmp_path_factory.getbasetemp() / "databases" / f"{uuid.uuid4().hex}.sqlite"
     monkeypatch.setenv("WINOCONV_DATABASE", str(file))
     return file

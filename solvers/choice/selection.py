@@ -105,7 +105,7 @@ class Selection:
     def candidates(self, solver: str | int | None = None) -> list[Plan]:
         """Every plan that may run, by estimate and with `naive` last. A named solver has one, or raises."""
         estimated = self._estimated(None if solver is None else registry.lookup(solver).name)
-        plans = sorted(self._admitted(estimated), key=lambda plan: (plan.solver == registry.NAIVE.name, plan.seconds))
+        plans = sorted(self.admitted(estimated), key=lambda plan: (plan.solver == registry.NAIVE.name, plan.seconds))
         if solver is not None and not plans:
             raise self._refusal(solver)
         return plans
@@ -113,14 +113,30 @@ class Selection:
     def plans(self, name: str | None, is_wanted: Callable[[str, Any], bool]) -> Iterator[Plan]:
         """Of those, the ones whose solver's name and config are wanted, planned one at a time."""
         wanted = (each for each in self._estimated(name) if is_wanted(each.solver.name, each.config))
-        return self._admitted(sorted(wanted, key=lambda candidate: candidate.seconds))
+        return self.admitted(sorted(wanted, key=lambda candidate: candidate.seconds))
 
     def for_any_size(self) -> "Selection":
         """The same problem, with plans whose kernels count on no alignment of its images."""
-        general, request = copy.copy(self), self.request
-        general.request = Request(request.problem, request.device, request.options, any_size=True)
-        general._predictions = {}
-        return general
+        return self._asking(any_size=True, every_config=False)
+
+    def with_every_config(self, any_size: bool) -> "Selection":
+        """Solvers also offer the configs that they can run, but would drop as unlikely to win."""
+        return self._asking(any_size, every_config=True)
+
+    def forecasts(self) -> dict[Candidate, float]:
+        """The seconds by which candidates are ranked."""
+        ranked = self._ranked(self._estimated(None))
+        return {each: ranked.scores.get(each, each.seconds) for each in ranked.order}
+
+    def admitted(self, candidates: Sequence[Candidate]) -> Iterator[Plan]:
+        """The plans of those that may run."""
+        return (plan for plan in map(self.request.plan, candidates) if not self._objection(plan))
+
+    def _asking(self, any_size: bool, every_config: bool) -> "Selection":
+        other, request = copy.copy(self), self.request
+        other.request = Request(request.problem, request.device, request.options, any_size, every_config)
+        other._predictions = {}
+        return other
 
     def _recorded(self, tier: Tier, name: str | None) -> Choice | None:
         """The tier's fastest usable record, if its times are a fair contest.
@@ -171,22 +187,20 @@ class Selection:
     def _predict(self, name: str | None) -> Choice | None:
         estimated = self._estimated(name)
         unknown = [candidate for candidate in estimated if not candidate.solver.has_estimates]
-        tiled = [each for each in estimated if each.solver.has_estimates and each.solver is not registry.NAIVE]
-        ranked = ranking.rank(
-            self.request, tiled, ranking.model_for(self.request.device) if self.policy.picker else None
-        )
+        ranked = self._ranked(estimated)
         for candidate in [*ranked.order, *(each for each in estimated if each.solver is registry.NAIVE)]:
             if not self._objection(plan := self.request.plan(candidate)):
                 return Choice(plan, *ranked.credit(candidate))
-        last = next(self._admitted(unknown), None)
+        last = next(self.admitted(unknown), None)
         return Choice(last, "cost model", "it has no estimate, but no other solver is left") if last else None
 
     def _estimated(self, name: str | None) -> list[Candidate]:
         asked = (each for each in registry.solvers() if name in (None, each.name) and not self._exclusion(each.name))
         return [candidate for solver in asked for candidate in self.request.candidates(solver)]
 
-    def _admitted(self, candidates: Sequence[Candidate]) -> Iterator[Plan]:
-        return (plan for plan in map(self.request.plan, candidates) if not self._objection(plan))
+    def _ranked(self, estimated: Sequence[Candidate]) -> ranking.Ranking:
+        tiled = [each for each in estimated if each.solver.has_estimates and each.solver is not registry.NAIVE]
+        return ranking.rank(self.request, tiled, ranking.model_for(self.request.device) if self.policy.picker else None)
 
     def _exclusion(self, name: str) -> str | None:
         """Why a solver is not even asked."""
@@ -204,7 +218,7 @@ class Selection:
         if reasons := (exclusion,) if exclusion else self.request.objections(solver):
             return Offer(solver, None, reasons)
         candidates = self.request.candidates(solver)
-        if plan := next(self._admitted(candidates), None):
+        if plan := next(self.admitted(candidates), None):
             return Offer(solver, plan)
         smallest = min(map(self.request.plan, candidates), key=lambda plan: plan.workspace_bytes, default=None)
         return Offer(solver, None, ((smallest and self._objection(smallest)) or "has no config",))

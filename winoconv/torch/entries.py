@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from winoconv.api.arrays import torch_private as private
+from winoconv.solvers.choice.sparing import is_sparing
 from winoconv.torch import classes
 from winoconv.torch.cold_start import ColdStart
 from winoconv.torch.deferral.scope import Scope
@@ -28,15 +29,29 @@ class Entry:
     def __init__(self, route: OptimizedRoute, host_load: float = 1) -> None:
         self.route, self._host_load, self._tapes = route, host_load, Tapes()
         self._idle: set[Hashable] = set()  # calls that had nothing to fuse, or met an obstacle, and go unwatched
+        self._served: set[Hashable] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Entry, (self.route, self._host_load)
 
     def call(self, name: str, method: Callable[..., Any], module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The first call of each purpose gets the best kernels for its size, and later ones make do with those."""
+        purpose = name, torch.is_grad_enabled(), module.training
+        token = is_sparing.set(purpose in self._served)
+        try:
+            result = self._call(purpose, method, module, args, kwargs)
+        finally:
+            is_sparing.reset(token)
+        self._served.add(purpose)
+        return result
+
+    def _call(
+        self, purpose: Hashable, method: Callable[..., Any], module: nn.Module, args: Any, kwargs: dict[str, Any]
+    ) -> Any:
         given = (*args, *kwargs.values())
         tensors = (each for each in given if isinstance(each, Tensor) and not each.is_nested)
         sizes = [(each.shape, each.dtype, each.device) for each in tensors]
-        key = name, torch.is_grad_enabled(), module.training, *sizes
+        key = purpose, *sizes
         if key in self._idle:
             return method(module, *args, **kwargs)
         tape, records = self._tapes.get(key)

@@ -25,6 +25,7 @@ from winoconv.solvers.solver import Solver, Task, any_epilogue_on_a_gpu, once_pe
 
 WIDEST_THIN_SIDE = 96
 WIDEST_UNFOLDED = 64  # channels times the taps across the width and in depth
+LIKELY_SHAPES = 2  # of a tile with a given number of pixels
 MOST_PHASES = 16
 MOST_GROUPS = 64
 LONGEST_AXIS = 1 << 28  # positions are ints
@@ -132,14 +133,14 @@ def _estimates(task: Task) -> dict[ThinConfig, float]:
     """The piece with the most taps stands for all."""
     pieces, found, scattering = _pieces(task), {}, scattering_seconds(task.work, task.device)
     heaviest = max(pieces, key=lambda piece: piece.taps)
-    for config in _configs(heaviest, task.device.has("wgmma", heaviest.dtype)):
+    for config in _configs(heaviest, task.device.has("wgmma", heaviest.dtype), task.every_config):
         block = Block(heaviest, config, task.device)
         if block.fits and all(Block(each, config, task.device).fits for each in pieces if each is not heaviest):
             found[config] = len(pieces) * _Grid(block).seconds + scattering
     return found
 
 
-def _configs(work: Workload, has_wgmma: bool) -> Iterator[ThinConfig]:
+def _configs(work: Workload, has_wgmma: bool, every_shape: bool) -> Iterator[ThinConfig]:
     block_counts = {ceil_div(work.filters, most) for most in (32, 64, 96)}
     columns = sorted({round_up(ceil_div(work.filters, count), CELL) for count in block_counts})
     image = work.axes[1].output * work.axes[2].output
@@ -148,7 +149,8 @@ def _configs(work: Workload, has_wgmma: bool) -> Iterator[ThinConfig]:
             continue
         # Only a forward tile of one chunk has a time when its sums hold no registers.
         may_wait = work.direction != "wrw" and units == unit_count(work, unfolded)
-        for shape, prefetches in itertools.product(_shapes(work, pixels), (True, False) if may_wait else (True,)):
+        shapes = _shapes(work, pixels)[: None if every_shape else LIKELY_SHAPES]
+        for shape, prefetches in itertools.product(shapes, (True, False) if may_wait else (True,)):
             yield ThinConfig(*shape, filters, units, unfolded, prefetches)
             if has_wgmma and work.direction != "wrw" and shape[1] >= WGMMA_ROWS:
                 yield ThinConfig(*shape, filters, units, unfolded, prefetches, on_wgmma=True)
@@ -164,7 +166,7 @@ def _chunks(work: Workload) -> list[tuple[int, bool]]:
 
 
 def _shapes(work: Workload, pixels: int) -> list[tuple[int, int]]:
-    """The two whose tiles read the fewest inputs in all."""
+    """Those whose tiles read the fewest inputs in all come first."""
     _, height, width = work.axes
 
     def inputs(shape: tuple[int, int]) -> int:
@@ -174,7 +176,7 @@ def _shapes(work: Workload, pixels: int) -> list[tuple[int, int]]:
         return patch_lines * line * ceil_div(height.output, lines) * ceil_div(width.output, across)
 
     widths = (pixels, 64, 32) if work.direction == "wrw" else (pixels, 64, 32, 16)
-    return sorted(((pixels // each, each) for each in widths if pixels // each < 2 * height.output), key=inputs)[:2]
+    return sorted(((pixels // each, each) for each in widths if pixels // each < 2 * height.output), key=inputs)
 
 
 THIN = Solver(
