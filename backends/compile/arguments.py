@@ -59,10 +59,11 @@ def pack(launch: Launch) -> PackedArguments:
             for index, entry in enumerate(value):
                 write(kind.element, at + index * kind.element.size, entry, path)
         elif kind.fields:
-            if isinstance(value, Mapping) and (odd := set(value) ^ {name for name, _, _ in kind.fields}):
+            is_mapping = isinstance(value, Mapping)
+            if is_mapping and (odd := set(value) ^ {name for name, _, _ in kind.fields}):
                 raise Error(f"{path} and struct {kind.name} differ in {sorted(odd)}")
             for name, offset, member in kind.fields:
-                entry = value[name] if isinstance(value, Mapping) else getattr(value, name)
+                entry = value[name] if is_mapping else getattr(value, name)
                 write(member, at + offset, entry, f"{path}.{name}")
         else:
             try:

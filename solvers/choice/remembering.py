@@ -1,4 +1,4 @@
-"""Keeps predicted plans beside the compiled kernels, since a model's first call would spend a third of its time on them.
+"""Keeps predicted plans beside the compiled kernels, since making them would take a third of a model's first call.
 
 An entry is only a short cut to the same answer: its key holds all that the answer depends on, this code included.
 """

@@ -1,4 +1,4 @@
-"""Passes that build an image with its channels last, on a GPU: a prologue into a part of it, and a concatenation."""
+"""Passes that build a convolution's operand with its channels last, on a GPU, outside its plan."""
 
 import math
 from collections.abc import Callable, Hashable
@@ -18,6 +18,7 @@ from winoconv.backends.plan import Pointer
 from winoconv.reference.problem import Problem, in_layout
 from winoconv.solvers.gpu.passes.concatenate import can_concatenate, concatenation_launches
 from winoconv.solvers.gpu.passes.fusion import Slot, slot_launches
+from winoconv.solvers.gpu.passes.merge_taps import merged_shape, merging_launches
 
 REMEMBERED_PASSES = 1024
 
@@ -42,6 +43,11 @@ def staging(call: Call, names: tuple[str, ...], part: Part) -> Pass:
 def concatenation(axis: int) -> Pass:
     """It takes images with their channels last, and returns one."""
     return _site(_new_concatenation, axis)
+
+
+def merging(factors: tuple[int, ...]) -> Pass:
+    """It takes the filter of a convolution after nearest upsampling, and returns that of a transposed convolution."""
+    return _site(_new_merging, factors)
 
 
 def _site(make: Callable[..., Pass], *arguments: Hashable) -> Pass:
@@ -105,6 +111,16 @@ def _new_concatenation(axis: int, *parts: Tensor) -> Pass:
     launches, shape = concatenation_launches(names, rows, row_bytes, kind.executor.device), [*parts[0].shape]
     shape[axis] = sum(each.shape[axis] for each in parts)
     return producer_of(kind, launches, (*names, "out"), {}, kind.allocator(tuple(shape), infos[0].dtype, order))
+
+
+def _new_merging(factors: tuple[int, ...], w: Tensor) -> Pass:
+    info, order = tensor_info(w), in_layout(tuple(range(w.ndim)), "NHWC")
+    if not (info.is_usable and _layout(info)):
+        inner = merging(factors)
+        return lambda given: inner(_packed(given, is_already=False))
+    kind, shape = info.kind, merged_shape(info.shape, factors)
+    launches = merging_launches(info.shape, w.stride(), factors, info.dtype.name, kind.executor.device)
+    return producer_of(kind, launches, ("b", "out"), {}, kind.allocator(shape, info.dtype, order))
 
 
 def _has_whole_rows(target: Tensor) -> bool:

@@ -20,7 +20,6 @@ from winoconv.backends.gpu.program import MisalignedError
 from winoconv.backends.settings import snapshot
 from winoconv.torch import cold_start
 from winoconv.torch.cold_start import StillCompilingError
-from winoconv.torch.deferral import upsampling
 from winoconv.torch.deferral.scope import Scope
 from winoconv.torch.peer import computed_by_pytorch
 from winoconv.torch.repeat import NO_MEMORY
@@ -93,9 +92,6 @@ class OptimizedRoute(Route):
         return run
 
     def _run_fused(self, call: Call, arrays: dict[str, Tensor]) -> tuple[Tensor, Answer | None]:
-        x, w = arrays["a"], arrays["b"]
-        if upsampling.pays(call, x, w) and kind_on(x.device).executor.device.is_gpu:
-            call, arrays["b"] = upsampling.as_transposed(call, w)
         prepared = None
         if self.frozen and self.keeps(arrays["b"]):
             call, prepared = call._replace(prepared=True), self.freezer.prepared
@@ -105,7 +101,7 @@ class OptimizedRoute(Route):
             except CompileError as error:
                 self.give_up(error)
             else:
-                return y, self._whole_answer(call, arrays) if arrays["b"] is w else None
+                return y, self._whole_answer(call, arrays)
         return computed_by_pytorch(call, arrays), None
 
     def _whole_answer(self, call: Call, arrays: dict[str, Tensor]) -> Answer | None:

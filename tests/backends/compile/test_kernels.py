@@ -27,6 +27,7 @@ from winoconv.solvers.choice.selection import candidates, choose
 from winoconv.solvers.gpu.passes.bias_gradient import bias_gradient_plan
 from winoconv.solvers.gpu.passes.cast import Cast, cast_launches
 from winoconv.solvers.gpu.passes.concatenate import concatenation_launches
+from winoconv.solvers.gpu.passes.merge_taps import merging_launches
 from winoconv.solvers.solver import Options
 
 FAMILIES = sorted(name for name in kernel_files() if name.endswith(".hip") and not name.startswith("hopper"))
@@ -82,7 +83,8 @@ def variants(arch):
         for launch in bias_gradient_plan(64, 96, 3136, layout, dtype, dtype, GPUS[arch]).launches():
             found[launch.kernel.file][launch.kernel] = None
     casts = cast_launches([Cast("a", "out", 1001)], "float32", "bfloat16", GPUS[arch])
-    for launch in (*casts, *concatenation_launches(["a", "b"], 1000, [64, 128], GPUS[arch])):
+    merges = merging_launches((64, 32, 3, 3), (288, 9, 3, 1), (2, 2), "bfloat16", GPUS[arch])
+    for launch in (*casts, *merges, *concatenation_launches(["a", "b"], 1000, [64, 128], GPUS[arch])):
         found[launch.kernel.file][launch.kernel] = None
     return {family: list(kernels) for family, kernels in found.items()}
 

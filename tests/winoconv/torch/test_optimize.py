@@ -20,6 +20,7 @@ from winoconv.api.call import Call
 from winoconv.api.executable import Executable
 from winoconv.backends.device import cpu
 from winoconv.solvers.choice.selection import Selection
+from winoconv.solvers.choice.sparing import is_sparing
 from winoconv.solvers.solver import Options
 from winoconv.torch import convert, optimize, optimized_route, report, restore, tuning
 from winoconv.torch.deferral import upsampling, worth
@@ -68,7 +69,7 @@ def test_a_transformer_block_goes_unwatched_and_may_write_to_what_is_pending(x):
 @torch.no_grad()
 def test_images_count_for_the_size_at_which_fusing_pays_and_filters_do_not(channels, fused, monkeypatch):
     monkeypatch.setattr(worth, "_bandwidth", lambda device: 1000 / worth.LEAST_GPU_SECONDS)
-    model = optimize(nn.Sequential(nn.SiLU(), nn.Conv2d(channels, 8, 3, padding=1)))
+    model = optimize(nn.Sequential(nn.SiLU(), nn.Conv2d(channels, 8, 3, padding=1), nn.BatchNorm2d(8)))
     model(torch.randn(1, channels, 4, 4))
     assert report(model)[0].fused == fused
 
@@ -78,7 +79,8 @@ def test_a_call_that_begins_with_many_small_layers_is_left_alone_from_the_first(
     monkeypatch.setattr(worth, "_bandwidth", lambda device: 1000 / worth.LEAST_GPU_SECONDS)
     for count, fused in ((worth.MOST_SMALL_CONVOLUTIONS - 1, ("silu",)), (worth.MOST_SMALL_CONVOLUTIONS, ())):
         small, large = [nn.Conv2d(1, 1, 1)] * count, nn.Conv2d(16, 1, 1, bias=False)
-        model = optimize(nn.Sequential(*small, nn.Conv2d(1, 16, 1), nn.PixelShuffle(1), nn.SiLU(), large))
+        norms = nn.BatchNorm2d(16), nn.BatchNorm2d(16)
+        model = optimize(nn.Sequential(*small, nn.Conv2d(1, 16, 1), *norms, nn.SiLU(), large))
         model(torch.randn(1, 1, 4, 4))
         assert report(model)[-1].fused == fused
 
@@ -90,6 +92,23 @@ def test_linear_layers_raise_the_size_at_which_fusing_pays(linear_layers, fused,
     model = optimize(nn.Sequential(nn.SiLU(), nn.Conv2d(16, 8, 3, padding=1), *[nn.Linear(4, 4)] * linear_layers))
     model(torch.randn(1, 16, 4, 4))
     assert report(model)[0].fused == fused
+
+
+@torch.no_grad()
+def test_a_model_with_little_else_than_what_can_be_fused_is_fused_at_any_size(monkeypatch):
+    monkeypatch.setattr(worth, "_bandwidth", lambda device: 1000 / worth.LEAST_GPU_SECONDS)
+    model = optimize(nn.Sequential(nn.SiLU(), nn.Conv2d(8, 8, 3, padding=1)))
+    model(torch.randn(1, 8, 4, 4))
+    assert report(model)[0].fused == ("silu", "bias")
+
+
+def test_only_the_first_call_of_each_purpose_gets_the_best_kernels_at_any_price(x):
+    model, seen = optimize(Block()), []
+    model.norm.register_forward_hook(lambda *_: seen.append(is_sparing.get()))
+    for records, size in ((False, 5), (False, 4), (True, 4), (True, 5)):
+        with torch.set_grad_enabled(records):
+            model(x[..., :size])
+    assert (seen, is_sparing.get()) == ([False, True, False, True], False)
 
 
 def test_restore_undoes_all_and_nothing_global_is_patched(x, transforms):
@@ -227,13 +246,23 @@ def test_tuning_records_winners_and_lets_pytorch_win(x, ran, monkeypatch):
     assert Selection(ran[-1], cpu(), Options()).choice().by == "user database"
 
 
+ARRANGEMENTS = {
+    "packed": lambda w: w,
+    "channels last": lambda w: w.movedim(1, -1).contiguous().movedim(-1, 1),
+    "with gaps": lambda w: torch.stack([w, w], -1)[..., 1],
+}
+
+
 @pytest.mark.parametrize(("taps", "factors"), [((3, 3), (2, 2)), ((3, 3, 3), (1, 2, 2)), ((7,), (4,))])
-def test_upsampling_before_a_filter_is_a_transposed_convolution(taps, factors):
+@pytest.mark.parametrize("arranged", ARRANGEMENTS)
+def test_upsampling_before_a_filter_is_a_transposed_convolution(taps, factors, arranged):
     rank = len(taps)
-    x, w = torch.randn(2, 2, *(5, 4, 3)[:rank]).double(), torch.randn(3, 2, *taps).double()
+    x, w = torch.randn(2, 20, *(9, 10, 3)[:rank]).double(), torch.randn(15, 20, *taps).double()
     call = torch_call("default", (1,) * rank, ((1, 1),) * rank, (1,) * rank, 1)._replace(upsample=factors)
-    assert upsampling.pays(call, x, w)
-    transposed, merged = upsampling.as_transposed(call, w)
+    assert upsampling.pays(call, x[:, :2], w)
+    transposed, merge = upsampling.as_transposed(call, w)
+    with winoconv.device("sim:gfx942"):
+        merged = merge(ARRANGEMENTS[arranged](w))
     y = winoconv.conv_transpose(x, merged, stride=transposed.stride, padding=transposed.padding)
     assert_close(y, getattr(functional, f"conv{rank}d")(functional.interpolate(x, scale_factor=factors), w, padding=1))
 

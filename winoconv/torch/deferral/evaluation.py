@@ -15,7 +15,7 @@ from winoconv.api.arrays.tensors import kind_on
 from winoconv.api.call import Call
 from winoconv.api.staging import Part, concatenation, staging
 from winoconv.reference.errors import Error
-from winoconv.torch.deferral import chains
+from winoconv.torch.deferral import chains, upsampling
 from winoconv.torch.deferral.chains import After, Before
 from winoconv.torch.deferral.node import VIEWS, Node, Operand, pending
 from winoconv.torch.deferral.patterns import is_number
@@ -220,6 +220,9 @@ def _convolved(do: Doer, after: After, result: Node, for_convolution: bool) -> T
         if reader.op in ("add", "mul", "div"):
             layer.notes["result"] = f"goes to {reader.op}, which could not be fused with it"
     call = call._replace(result_layout=layout, activation=after.activation, scale=after.scale)
+    if upsampling.pays(call, arrays["a"], arrays["b"]) and _is_on_gpu(node):
+        call, merge = upsampling.as_transposed(call, arrays["b"])
+        arrays["b"] = do(merge, arrays["b"])
     y: Tensor = do(layer.fused(call, tuple(arrays)), *arrays.values())
     return y
 

@@ -1,4 +1,4 @@
-"""Where putting an operation off pays. Even from a tape, it costs the host more than queuing the operation would."""
+"""Where putting operations off pays. Watching those that cannot be fused only costs the host time."""
 
 import math
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ LEAST_GPU_SECONDS = 4e-6
 # A call that begins with so many small ones waits for the host, and a few large ones at its end will not change that.
 MOST_SMALL_CONVOLUTIONS = 48
 LOAD_OF_A_LINEAR_LAYER = 2  # with the attention, norms and reshaping that come with it
+LIGHT_LOAD = 0.5
 _CONVOLUTION = nn.modules.conv._ConvNd
 
 
@@ -26,14 +27,23 @@ def is_usable(device: torch.device) -> bool:
 
 
 def host_load(model: nn.Module) -> float:
-    """How many times a decoder's work the host has for each convolution. Transformer blocks keep it busy."""
-    linear, convolving = (sum(isinstance(each, kind) for each in model.modules()) for kind in (nn.Linear, _CONVOLUTION))
-    return max(1, LOAD_OF_A_LINEAR_LAYER * linear / convolving) if convolving else 1
+    """By how much the size at which fusing pays is multiplied.
+
+    It is 0 for a model that is mostly convolutions and what can be fused with them. Their fused calls cost the host
+    about as much as PyTorch's separate ones, and one way for all sizes needs the fewest kernels.
+    """
+    modules = list(model.modules())
+    linear, convolving = (sum(isinstance(each, kind) for each in modules) for kind in (nn.Linear, _CONVOLUTION))
+    batch_norms = sum(hasattr(each, "running_var") for each in modules)
+    if not convolving:
+        return 1
+    load = LOAD_OF_A_LINEAR_LAYER * linear / convolving
+    return 0 if load + batch_norms / convolving < LIGHT_LOAD else max(1, load)
 
 
 def is_large(size: int, device: torch.device, load: float) -> bool:
     """`size` is in bytes."""
-    return size >= load * LEAST_GPU_SECONDS * _bandwidth(device)
+    return (bandwidth := _bandwidth(device)) < math.inf and size >= load * LEAST_GPU_SECONDS * bandwidth
 
 
 def has_large(arguments: Sequence[Any], load: float) -> bool:
