@@ -8,8 +8,9 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.sampling import mark_the_rest_of_sweeps
 from winoconv.backends.executors import has_gpu
-from winoconv.solvers.choice import sparing, variants
+from winoconv.solvers.choice import remembering, sparing, variants
 
 settings.register_profile(
     "quick",
@@ -30,6 +31,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
+    mark_the_rest_of_sweeps(items)
     needing = [item for item in items if item.get_closest_marker("gpu")]
     if needing and not has_gpu():
         for item in needing:
@@ -97,6 +99,8 @@ def own_database(monkeypatch, tmp_path_factory):
     """Tests share compiled kernels, but not what one of them has measured or planned."""
     variants._layers.clear()
     sparing.stocks.clear()
-    file = tmp_path_factory.getbasetemp() / "databases" / f"{uuid.uuid4().hex}.sqlite"
+    own = uuid.uuid4().hex
+    monkeypatch.setattr(remembering, "_code_stamp", lambda: own)
+    file = tmp_path_factory.getbasetemp() / "databases" / f"{own}.sqlite"
     monkeypatch.setenv("WINOCONV_DATABASE", str(file))
     return file

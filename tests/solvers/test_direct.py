@@ -105,6 +105,7 @@ def check(name, family, problem, *operand_sets, **options):
 
 
 @pytest.mark.parametrize(("name", "family", "problem"), list(on_devices(CASES)))
+@pytest.mark.sweep
 def test_every_config_matches_the_reference(name, family, problem):
     check(name, family, problem, random_operands(problem), accuracy="strict")
 

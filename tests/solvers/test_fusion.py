@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.solvers.features import layer
-from tests.solvers.gpu_runs import assert_all_right, method_of, one_of_each, results, simulated_and_real
+from tests.solvers.gpu_runs import assert_all_right, method_of, one_of_each, results, simulated_and_real, tiling_of
 from winoconv import GroupNorm, RMSNorm
 from winoconv.backends.device import GPUS
 from winoconv.backends.executors import executor_for
@@ -57,10 +57,19 @@ def test_every_cpu_solver(name):
 
 
 @pytest.mark.parametrize("name", FUSED)
+@pytest.mark.sweep
 def test_every_solver_in_the_simulator(name):
     device = f"sim:{ARCHS[list(FUSED).index(name) % len(ARCHS)]}"
     plans = one_of_each(plans_of(FUSED[name], device), lambda plan: (plan.solver, type(plan.config)), name)
     assert_all_right(device, FUSED[name], plans)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "size"), [("bf16", (13, 15)), ("fp16", (14, 15)), ("fp32", (13, 15))])
+def test_wide_tiles_add_a_residual_in_short_vectors(dtype, size):
+    problem = layer(2, 64, size, 200, (3, 3), dtype, padding=1, output_layout="NCHW", bias=True, residual=True)
+    plans = [plan for plan in plans_of(problem, "gpu") if getattr(tiling_of(plan), "columns", 0) >= 128]
+    assert_all_right("gpu", problem, one_of_each(plans, lambda plan: (method_of(plan), tiling_of(plan).columns), dtype))
 
 
 @pytest.mark.gpu

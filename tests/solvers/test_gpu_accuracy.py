@@ -25,6 +25,7 @@ def scaled(array, factor):
 @pytest.mark.parametrize("accuracy", PROMISED_ERRORS)
 @pytest.mark.parametrize("direction", ["fwd", "wrw"])
 @pytest.mark.parametrize("dtype", ["fp16", "bf16", "fp32"])
+@pytest.mark.sweep
 def test_each_level_keeps_its_promise(device, accuracy, direction, dtype):
     problem = plain(dtype, direction)
     plans = best_of_each_method(problem, device, accuracy=accuracy)

@@ -68,6 +68,7 @@ def test_64_bit_offsets(monkeypatch, device, problem):
 
 @everywhere
 @each_problem
+@pytest.mark.sweep
 def test_pieces_that_keep_indices_small(monkeypatch, device, problem):
     whole = launch_counts(best_of_each_method(problem, device))
     monkeypatch.setattr(matrix, "MOST_INDICES", 50)

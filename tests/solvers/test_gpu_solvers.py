@@ -48,11 +48,13 @@ def assert_solvers_right(name, arch, most=100):
         for arch in dict.fromkeys(in_turn(ALIKE if EVERYTHING else ALIKE[turn // 2 % 2 :: 2], turn))
     ],
 )
+@pytest.mark.sweep
 def test_every_solver_is_right_on_every_architecture(name, arch):
     assert_solvers_right(name, arch)
 
 
 @pytest.mark.parametrize("name", CORNERS | MUST_VERIFY)
+@pytest.mark.sweep
 def test_solvers_are_right_in_the_corners(name):
     assert_solvers_right(name, random.Random(name).choice(SIMULATED), most=2)
 

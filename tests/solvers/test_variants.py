@@ -47,6 +47,7 @@ SWEEP = [(name, *target, direction) for name in LAYERS for target in TARGETS for
 
 
 @pytest.mark.parametrize(("name", "arch", "layout", "direction"), sampled(SWEEP, 18, seed=0))
+@pytest.mark.sweep
 def test_fifty_sizes_compile_at_most_six_variants(name, arch, layout, direction):
     compiled, count = set(), 0
     for problem in fifty_sizes(name, layout, direction):

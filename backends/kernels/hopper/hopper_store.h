@@ -124,6 +124,8 @@ DEVICE Destination::Address address_of(const Destination& destination, int round
 struct Residuals {
     static constexpr int LENGTH = Slab::VECTOR * Slab::PLANES, COUNT = ROUNDS * Slab::MY_VECTORS;
     static constexpr int AHEAD = lesser(COUNT, RESIDUAL_REGISTERS / ceil_div(LENGTH * sizeof(Out), 4));
+    // A ring needs all stores unrolled, and with many short vectors that takes the compiler a quarter of a minute.
+    static constexpr bool RUN_AHEAD = HAS_RESIDUAL && COUNT <= 64;
     Packed<Out, LENGTH> ring[AHEAD];
 
     DEVICE void fetch(const Epilogue& epilogue, const Destination& destination, int index) {
@@ -147,6 +149,22 @@ DEVICE Vector<Out, N> plus(Vector<Out, N> values, Vector<Out, N> residual) {
     }
 }
 
+// For residuals that do not run ahead. The compiler would keep each load behind the store before it.
+DEVICE void drain_in_batches(const Epilogue& epilogue, const Destination& destination, Slab slab, int round) {
+    constexpr int BATCH = Slab::MY_VECTORS % 8 == 0 ? 8 : Slab::MY_VECTORS % 4 == 0 ? 4 : 1, LENGTH = Residuals::LENGTH;
+    NO_UNROLL for (int first = 0; first < Slab::MY_VECTORS; first += BATCH) {
+        Destination::Address addresses[BATCH];
+        Packed<Out, LENGTH> residuals[BATCH];
+        UNROLL for (int i = 0; i < BATCH; ++i) {
+            addresses[i] = address_of(destination, round, first + i);
+            residuals[i] = bits_or_zero<LENGTH>(residual_at(epilogue, addresses[i].to()), addresses[i].exists);
+        }
+        UNROLL for (int i = 0; i < BATCH; ++i)
+            if (addresses[i].exists)
+                store(addresses[i].to(), plus(slab.read(Slab::spot(first + i)), bit_cast<Vector<Out, LENGTH>>(residuals[i])));
+    }
+}
+
 DEVICE void drain(const Epilogue& epilogue, const Destination& destination, Slab slab, int round, Residuals& residuals) {
     constexpr int AT_ONCE = HAS_RESIDUAL ? Slab::MY_VECTORS : OUTPUTS * BLOCK_COLUMNS > 256 ? 1 : 8;  // many sums leave few registers
     _Pragma("unroll AT_ONCE") for (int k = 0; k < Slab::MY_VECTORS; ++k) {
@@ -165,7 +183,7 @@ DEVICE void drain(const Epilogue& epilogue, const Destination& destination, Slab
 // `sums` has one set for each output of the window.
 DEVICE void store_sums(const Output& output, const Place& place, const Destination& destination, GroupSums* sums, Slab slab) {
     Residuals residuals;
-    if constexpr (HAS_RESIDUAL) UNROLL for (int i = 0; i < Residuals::AHEAD; ++i) residuals.fetch(output.epilogue, destination, i);
+    if constexpr (Residuals::RUN_AHEAD) UNROLL for (int i = 0; i < Residuals::AHEAD; ++i) residuals.fetch(output.epilogue, destination, i);
     int images[2];
     UNROLL for (int half = 0; half < 2; ++half) images[half] = image_at(output.epilogue, destination(GroupSums::row(half), 0, 0).to());
     UNROLL for (int mine = 0; mine < GroupSums::MY_COLUMNS; ++mine)
@@ -177,6 +195,7 @@ DEVICE void store_sums(const Output& output, const Place& place, const Destinati
         slab.synchronise();
         UNROLL for (int plane = 0; plane < Slab::PLANES; ++plane) slab.fill(plane, sums[output_of(round) + plane], first_column_of(round));
         slab.synchronise();
-        drain(output.epilogue, destination, slab, round, residuals);
+        if constexpr (HAS_RESIDUAL && !Residuals::RUN_AHEAD) drain_in_batches(output.epilogue, destination, slab, round);
+        else drain(output.epilogue, destination, slab, round, residuals);
     }
 }

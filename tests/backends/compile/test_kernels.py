@@ -120,6 +120,7 @@ def family_cases():
 
 
 @pytest.mark.parametrize(("arch", "compiler", "family", "share"), list(family_cases()))
+@pytest.mark.sweep
 def test_a_family_compiles_to_sound_code(arch, compiler, family, share):
     kernels = variants(arch).get(family)
     assert kernels, "no problem here, nor in the self-test, reaches this family"
@@ -130,6 +131,7 @@ def test_a_family_compiles_to_sound_code(arch, compiler, family, share):
 
 
 @pytest.mark.parametrize("arch", [a for a in GPUS if "sm_" in a] if EVERYTHING else ["sm_75", "sm_90", "sm_120"])
+@pytest.mark.sweep
 def test_every_family_compiles_with_nvrtc(arch):
     families = variants(arch)
     assert set(families) - set(FAMILIES) == (
