@@ -19,6 +19,7 @@ from winoconv.api.executable import Executable
 from winoconv.torch import optimize, report
 from winoconv.torch.deferral import chains, rules
 from winoconv.torch.deferral.recorder import Recorder
+from winoconv.torch.optimized_route import OptimizedRoute
 
 
 @pytest.fixture(autouse=True)
@@ -133,6 +134,34 @@ def test_a_pending_convolution_keeps_an_input_that_turns_into_a_tensor(is_reveal
     for _ in range(2):
         assert_close(ours(x), theirs(x))
     assert departures == [None]
+
+
+def after_its_view_was_read(h):
+    return h * h.permute(0, 2, 3, 1).amax()
+
+
+def with_one_tensor_twice(h):
+    return torch.cat([h[:1].exp()] * 2) + h
+
+
+@pytest.mark.parametrize("middle", [after_its_view_was_read, with_one_tensor_twice])
+def test_the_tape_is_followed_with_aliases(middle, x, departures):
+    ours, theirs = pair(middle)
+    for _ in range(2):
+        assert_close(ours(x), theirs(x))
+    assert departures == [None]
+
+
+def test_a_layer_whose_input_is_its_residual_is_looked_up_once(x, monkeypatch):
+    class Model(nn.Sequential):
+        def forward(self, x):
+            return self[0](x) + x
+
+    theirs = Model(nn.Conv2d(8, 8, 1))
+    ours = optimize(copy.deepcopy(theirs))
+    ours(x)
+    monkeypatch.delattr(OptimizedRoute, "_run_fused")
+    assert_close(ours(x), theirs(x))
 
 
 def test_autocast_is_followed_with_its_type(x, departures):

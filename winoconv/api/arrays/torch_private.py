@@ -7,7 +7,7 @@ public wrappers.
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any, TypeVar
 
 import torch
@@ -100,12 +100,20 @@ def are_plain(a: Any, b: Any, c: Any) -> bool:
 def likeness_test(*tensors: Tensor) -> Callable[..., bool]:
     """Whether as many others have these ones' classes, types, devices, flags, shapes and strides.
 
-    A nested tensor among those others would abort the process.
+    The same ones among them must be one object. A nested tensor among them would abort the process.
     """
+    ids = [*map(id, tensors)]
+    firsts = [*map(ids.index, ids)]
+    distinct = sorted(set(firsts))  # PyTorch's test fails for an object that it meets twice
     test: Callable[..., bool] = _core._dynamo.guards.TensorGuards(
-        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        *(tensors[index] for index in distinct), dynamic_dims_sizes=None, dynamic_dims_strides=None
     ).check
-    return test
+
+    def with_repeats(*others: Tensor) -> bool:
+        pick = others.__getitem__
+        return len(others) == len(firsts) and all(map(is_, others, map(pick, firsts))) and test(*map(pick, distinct))
+
+    return test if distinct == firsts else with_repeats
 
 
 def records_gradients(*tensors: Tensor | None) -> bool:

@@ -143,15 +143,17 @@ class Agenda:
         """Into tensors."""
         do, found = self._do, [*placeholders]
         for each in found:
-            if type(each) is not Placeholder:  # it may be listed twice
+            if type(each) is not Placeholder:  # it may be listed twice, or be gone
                 continue
             if owner_of(each) is not self._owner():
                 reveal(each)
             elif (node := each.node).placeholder() is each:
+                base = node.base()
                 value = self.revealed(node)
                 do.forget(each)
                 do.note(_turn, node, do(turned, node.circumstances, node.placeholder, value))
-                found += node.live_views()  # they must not follow it if it is reshaped in place or gets other data
+                # All that share its memory: they must not follow it if it is reshaped in place or gets other data.
+                found += base.placeholder(), *base.live_views()
 
     def revealed(self, node: Node) -> Tensor:
         with Restored(node.circumstances):

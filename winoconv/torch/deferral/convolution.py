@@ -59,7 +59,7 @@ def new_node(
     layout = "NHWC" if "NHWC" in (layout_of(x), layout_of(w)) else "NCHW"
     other_padding = is_forward and not any(map(any, call.padding))
     before = chains.prologue_of(x, zero_padding=is_forward, other_padding=other_padding, upsampling=is_forward)
-    steps, arrays = evaluation.prologue_arguments(do, before, are_kept=True)
+    steps, arrays = evaluation.prologue_arguments(do, before)
     arrays = {"a": arrays.pop("a"), "b": w, **arrays}
     if bias is not None:
         arrays["bias"] = bias

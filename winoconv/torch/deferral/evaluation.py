@@ -129,17 +129,12 @@ def origin_of(source: Operand) -> str | int | None:
     return id(source)
 
 
-def prologue_arguments(do: Doer, before: Before, are_kept: bool) -> tuple[Call, dict[str, Tensor]]:
-    """A call that has only these steps, and their arrays with "a" first.
-
-    Those that `are_kept` in a node are no revealed value, whose object a placeholder takes over.
-    """
+def prologue_arguments(do: Doer, before: Before) -> tuple[Call, dict[str, Tensor]]:
+    """A call that has only these steps, and their arrays with "a" first."""
     _check(do, before.nodes)
     x = value_of(do, before.source, for_convolution=True)
     if before.axes != tuple(range(x.ndim)):
         x = do(Tensor.permute, x, before.axes)
-    elif are_kept and type(before.source) is Node and before.source.base().is_revealed:
-        x = do(Tensor.detach, x)
     arrays, norm, channels = {"a": x}, before.norm and before.norm.norm, x.shape[1]
     if norm:
         for name, values, neutral in zip(
@@ -254,7 +249,7 @@ def _gathered(do: Doer, node: Node) -> Tensor:
 
 
 def _stage(do: Doer, before: Before, whole: Tensor, part: Part) -> Staged:
-    call, arrays = prologue_arguments(do, before, are_kept=False)
+    call, arrays = prologue_arguments(do, before)
     do(staging(call, tuple(arrays), part), *arrays.values(), whole)
     return Staged(before.steps, origin_of(before.source))
 
