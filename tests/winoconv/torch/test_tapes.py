@@ -140,11 +140,16 @@ def after_its_view_was_read(h):
     return h * h.permute(0, 2, 3, 1).amax()
 
 
+def after_a_view_of_its_view_was_read(h):
+    moved = h.unflatten(0, (1, -1)).permute(0, 2, 1, 3, 4)
+    return (moved * moved[:, :, :1].amax()).sum(2).expand_as(h)
+
+
 def with_one_tensor_twice(h):
     return torch.cat([h[:1].exp()] * 2) + h
 
 
-@pytest.mark.parametrize("middle", [after_its_view_was_read, with_one_tensor_twice])
+@pytest.mark.parametrize("middle", [after_its_view_was_read, after_a_view_of_its_view_was_read, with_one_tensor_twice])
 def test_the_tape_is_followed_with_aliases(middle, x, departures):
     ours, theirs = pair(middle)
     for _ in range(2):

@@ -148,12 +148,12 @@ class Agenda:
             if owner_of(each) is not self._owner():
                 reveal(each)
             elif (node := each.node).placeholder() is each:
-                base = node.base()
+                # All that share its memory: they must not follow it if it is reshaped in place or gets other data.
+                # Revealing cuts the links by which they are found.
+                found += node.base().placeholder(), *node.base().live_views()
                 value = self.revealed(node)
                 do.forget(each)
                 do.note(_turn, node, do(turned, node.circumstances, node.placeholder, value))
-                # All that share its memory: they must not follow it if it is reshaped in place or gets other data.
-                found += base.placeholder(), *base.live_views()
 
     def revealed(self, node: Node) -> Tensor:
         with Restored(node.circumstances):
