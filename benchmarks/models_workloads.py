@@ -74,6 +74,10 @@ def decode(model: Any, x: Tensor) -> Tensor:
     return model.decode(x).sample
 
 
+def decode_frames(model: Any, x: Tensor) -> Tensor:
+    return model.decode(x, num_frames=len(x)).sample
+
+
 def encode(model: Any, x: Tensor) -> Tensor:
     return model.encode(x).latent_dist.mean
 
@@ -90,14 +94,13 @@ def training(name: str, batch: int, dtype: torch.dtype, channels_last: bool = Fa
     return Workload(torchvision_model(name), (batch, 3, 224, 224), dtype, channels_last=channels_last, trains=True)
 
 
-flux_vae = diffusers_model(
-    "AutoencoderKL",
-    block_out_channels=(128, 256, 512, 512),
-    layers_per_block=2,
-    latent_channels=16,
-    down_block_types=("DownEncoderBlock2D",) * 4,
-    up_block_types=("UpDecoderBlock2D",) * 4,
-)
+FOUR_LEVELS = {
+    "block_out_channels": (128, 256, 512, 512),
+    "layers_per_block": 2,
+    "down_block_types": ("DownEncoderBlock2D",) * 4,
+}
+flux_vae = diffusers_model("AutoencoderKL", latent_channels=16, up_block_types=("UpDecoderBlock2D",) * 4, **FOUR_LEVELS)
+svd_vae = diffusers_model("AutoencoderKLTemporalDecoder", **FOUR_LEVELS)
 sd_unet = diffusers_model("UNet2DConditionModel", cross_attention_dim=768)
 
 HEADLINE = {
@@ -129,5 +132,11 @@ OTHERS = {
     "mochi-vae": Workload(diffusers_model("AutoencoderKLMochi"), (1, 12, 2, 40, 64), BF16, decode),
     "tiny-vae": Workload(diffusers_model("AutoencoderTiny"), (4, 4, 128, 128), FP16, decode),
     "oobleck": Workload(diffusers_model("AutoencoderOobleck"), (2, 64, 256), FP16, decode),
+    "flux2-vae": Workload(diffusers_model("AutoencoderKLFlux2"), (1, 32, 96, 160), BF16, decode),
+    "svd-vae": Workload(svd_vae, (4, 4, 72, 128), FP16, decode_frames),
+    "hunyuan15-vae": Workload(diffusers_model("AutoencoderKLHunyuanVideo15"), (1, 32, 3, 20, 32), BF16, decode),
+    "ltx2-vae": Workload(diffusers_model("AutoencoderKLLTX2Video"), (1, 128, 5, 16, 24), BF16, decode),
+    "cosmos-vae": Workload(diffusers_model("AutoencoderKLCosmos"), (1, 16, 5, 60, 104), BF16, decode),
+    "dc-vae": Workload(diffusers_model("AutoencoderDC"), (1, 32, 32, 32), BF16, decode),
 }
 WORKLOADS = HEADLINE | OTHERS
