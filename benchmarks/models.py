@@ -4,7 +4,7 @@ cuDNN is autotuned, and TF32 is as PyTorch has it. Both sides run in this proces
 alternating rounds; times are medians, and a ratio is PyTorch's time over ours. "host" is the time that a side takes
 to queue a step, so PyTorch's shows how quick the machine is. Memory is the allocator's peak above the model and its
 input. An error is the relative L2 distance from a run in fp32 with TF32 off. The first call is cold if WINOCONV_HOME
-is empty.
+is empty and CUDA_CACHE_DISABLE=1 turns NVRTC's own cache off.
 """
 
 import argparse
@@ -133,6 +133,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)}; by default the first 15")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile without winoconv")
     parser.add_argument("--profile", action="store_true", help="also list each side's longest kernels")
+    parser.add_argument("--shape", type=int, nargs="+", metavar="SIZE", help="of the input, such as 1 16 64 64")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in WORKLOADS]:
         parser.error(f"unknown workload {unknown[0]}; there are {', '.join(WORKLOADS)}")
@@ -144,8 +145,9 @@ def main() -> int:
     print_row("---", *["--:"] * (len(COLUMNS) - 1))
     failures = 0
     for name in args.names or HEADLINE:
+        workload = WORKLOADS[name]._replace(shape=tuple(args.shape)) if args.shape else WORKLOADS[name]
         try:
-            print_row(name, *measure(WORKLOADS[name], args.compile, args.profile))
+            print_row(name, *measure(workload, args.compile, args.profile))
         except Exception:
             traceback.print_exc()
             failures += 1
